@@ -1,0 +1,84 @@
+package llama
+
+// Change is a difference between builds of llama.cpp. Its value is the first
+// upstream build that has it; builds are numbered by commit count.
+type Change int
+
+// Newest is the latest build whose source this table was read against.
+const Newest = 10470
+
+// Changes in how arguments are read, and in their defaults.
+const (
+	DefaultContext4096  Change = 4014 // before: the training length
+	UnixSockets         Change = 4980 // a --host that ends in .sock
+	UnifiedKVOptional   Change = 5913 // before: one cache shared by all slots
+	FlashAttnAuto       Change = 6325 // -fa takes on, off or auto, and is auto by default
+	OffloadByDefault    Change = 6325 // -ngl is 999 by default; before: 0
+	SlotsEndpointOn     Change = 6337 // /slots is served by default
+	LogColorsValue      Change = 6393 // --log-colors takes a value
+	OneSlotMeansFour    Change = 6925 // until AutoSlots, -np 1 becomes 4 slots with unified KV
+	RouterMode          Change = 7218 // no model means a router
+	NegatedVariables    Change = 7376 // LLAMA_ARG_NO_X for every flag with a --no- twin
+	FitFlag             Change = 7407 // --fit and llama-fit-params; an unset -c is the training length
+	AutoSlots           Change = 7433 // an unset -np is 4 slots with unified KV
+	CommaLists          Change = 7448 // repeats warn; --lora-scaled takes one FILE:SCALE word
+	GPULayerWords       Change = 7553 // -ngl takes auto and all
+	DirectIOByDefault   Change = 7668 // until MmapByDefaultAgain
+	FitTargetList       Change = 7672 // -fitt takes a value per device
+	ZeroContextPinsFit  Change = 7825 // a typed -c 0 forbids shrinking
+	MmapByDefaultAgain  Change = 7853
+	HubCache            Change = 8498  // -hf uses the Hugging Face cache layout
+	ElasticHTTPThreads  Change = 8485  // the HTTP thread pool grows on demand
+	TensorSplitMode     Change = 8738  // -sm tensor
+	FitPrint            Change = 8865  // llama-fit-params -fitp
+	VertexPort          Change = 9077  // AIP_HTTP_PORT replaces the port
+	DraftSharesContext  Change = 9109  // -cd is gone; the draft inherits the main context's settings
+	RowSplitFailsOnCUDA Change = 9890  // -sm row no longer loads
+	LoadMode            Change = 10105 // --mmap, --mlock and -dio overwrite one setting
+	ConfigFiles         Change = 10398 // config.ini is read before the environment
+)
+
+// Changes in what is allocated, and where.
+const (
+	RPCDevicesFirst          Change = 4559 // workers come before local GPUs
+	SlidingWindowCache       Change = 5429 // sliding-window layers get a smaller cache
+	SlidingCheckpoints       Change = 6160 // 3 per slot, for sliding-window models
+	DevicesDeduplicated      Change = 6451 // by PCI id, which the log now shows
+	RPCMultiDevice           Change = 6688 // a worker can expose several devices, named RPC0, RPC1 ...
+	PromptCache              Change = 6723 // --cache-ram, and 8 checkpoints per slot
+	ArgsortScratch           Change = 6833 // wide sorts use the CUDA pool
+	PipelineRetry            Change = 6857 // a failed compute buffer is retried without pipeline copies
+	ContextPaddedTo256       Change = 6975 // with or without flash attention
+	UnifiedMemoryReportsHost Change = 7112 // "free" becomes the host's MemAvailable
+	OutputLayerFirst         Change = 7467 // a partial -ngl N offloads the output layer and N-1 blocks
+	GraphPerShape            Change = 7820 // CUDA graphs are kept in a map, pruned from GraphsPruned
+	MLADropsV                Change = 7832 // latent attention stores K only
+	Checkpoints32            Change = 8218 // 32 per slot by default
+	GraphsPruned             Change = 8832 // unused CUDA graphs are dropped
+	LegacyPoolFlushes        Change = 8863 // it empties itself and retries before it aborts
+	DraftCheckpointsInVRAM   Change = 9028 // until DraftCheckpointsOnHost
+	MultiTokenPrediction     Change = 9180 // and recurrent state kept per drafted token
+	FitCountsProjector       Change = 9251 // in its margin
+	FitCountsDraft           Change = 9304 // in its margin
+	IntegratedCUDA           Change = 9389 // CUDA and ROCm devices can be classed as integrated
+	HalfPrecisionMask        Change = 9410 // with flash attention
+	LogitsPerSlot            Change = 9460 // the server reserves rows per slot, not per micro-batch
+	DequantizedKVReserved    Change = 9489 // in the compute buffer; before: in the pool
+	DraftCheckpointsOnHost   Change = 9518
+	KeysConvertedToF32       Change = 9890  // in the pool, without flash attention
+	PromptCacheStrict        Change = 9908  // before: one entry was kept even above the limit
+	ArgsortInChunks          Change = 9948  // of 64 MiB
+	FullCardListed           Change = 9974  // --list-devices reports 0/0 instead of aborting
+	QuantizedVForcesFlash    Change = 10206 // -fa auto becomes on
+	MTPLoadedOnDemand        Change = 10212 // nextn tensors stay in the file unless used
+)
+
+// Changes in logging and monitoring.
+const (
+	VerbosityLevels    Change = 7217  // the default is 3, and 4 logs prompts
+	BufferLinesHidden  Change = 9151  // level 4 shows them, and prompts move to level 5
+	LogVariablesPrefix Change = 9360  // LLAMA_LOG_X becomes LLAMA_ARG_LOG_X
+	RequestLogRemoved  Change = 9617  // request paths are no longer logged
+	LogQueueBlocks     Change = 9677  // an undrained pipe stalls inference
+	SlotsDuringDecode  Change = 10429 // /slots and /metrics answer while a batch runs
+)

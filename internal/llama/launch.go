@@ -1,0 +1,26 @@
+package llama
+
+// Launch is one way to start llama-server, and what it means to that build.
+type Launch struct {
+	Args, Env []string // Args is without the program's name
+	Build     Build
+	Spec      Spec
+	Service   Service
+	Unlisted  []string // flags that the build's help does not list; the server will judge them
+}
+
+// Service is how a launch presents itself to clients.
+type Service struct {
+	Host            string
+	Port            int
+	APIPrefix       string
+	APIKeys         []string // with those from key files
+	TLSCert, TLSKey string
+
+	Router          bool // no model: it starts other servers on demand
+	Slots, Metrics  bool // whether these endpoints are served
+	Sleeps          bool // it frees its memory when idle
+	RaisedVerbosity bool // Private made it log more than the user asked for
+	LogsDisabled    bool
+	HTTPThreads     int // 0: unset
+}
