@@ -1,0 +1,67 @@
+package estimator
+
+import "llama-warden/internal/bytesize"
+
+// Footprint is what a launch will use once its context is full.
+type Footprint struct {
+	Devices []Usage // in the order that -ts uses
+	Host    HostUsage
+
+	Context, SlotContext, Slots int // cells in all, and the tokens that one slot may use
+	Layers, GPULayers           int // both count the output layer
+
+	FlashAttn            bool
+	AttentionOnCPU       bool // flash attention is forced on and the GPU has no kernel for it
+	FlashAttnUnsupported bool // the GPU has no kernel for these KV types or head sizes
+
+	Doubts  []string // why a figure is uncertain
+	Invalid string   // settings that the server certainly rejects
+}
+
+// Source says where a figure came from.
+type Source int
+
+// The sources, from the cheapest to the surest.
+const (
+	Header Source = iota // arithmetic on the GGUF header
+	DryRun               // llama-fit-params
+	Live                 // a running server
+)
+
+// String names the source for people.
+func (s Source) String() string { return [...]string{"header", "dry run", "live server"}[s] }
+
+// Usage is one device's share of a Footprint.
+type Usage struct {
+	Device Device
+	Layers int
+
+	Model    bytesize.Bytes // weights, with those of the draft model, projector and adapters
+	KV       bytesize.Bytes // recurrent state included
+	Compute  bytesize.Bytes
+	Scratch  bytesize.Bytes // the pool at its largest
+	Overhead bytesize.Bytes // the driver's context, the cuBLAS handle and page rounding
+
+	Certain bytesize.Bytes // the part of Peak that is sure; only this may refuse a launch
+	Source  Source
+}
+
+// Peak is the most that the device will hold.
+func (u Usage) Peak() bytesize.Bytes { return u.Model + u.KV + u.Compute + u.Scratch + u.Overhead }
+
+// HostUsage is the host's share of a Footprint.
+type HostUsage struct {
+	Mapped bytesize.Bytes // weights read through the page cache, which the kernel can reclaim
+
+	Model, KV, Compute       bytesize.Bytes
+	Base                     bytesize.Bytes // the program, the vocabulary and the drivers
+	PromptCache, Checkpoints bytesize.Bytes // these two fill while serving
+
+	Certain bytesize.Bytes // the part of AtLoad that is sure to be touched
+}
+
+// AtLoad is the anonymous memory that the server needs before its caches fill.
+func (h HostUsage) AtLoad() bytesize.Bytes { return h.Model + h.KV + h.Compute + h.Base }
+
+// Peak is anonymous memory at its largest.
+func (h HostUsage) Peak() bytesize.Bytes { return h.AtLoad() + h.PromptCache + h.Checkpoints }
