@@ -1,0 +1,96 @@
+package rig
+
+import (
+	"encoding/binary"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/google/renameio/v2"
+	"github.com/stretchr/testify/require"
+
+	"llama-warden/internal/bytesize"
+)
+
+// Cards for NewSim: total MiB, MiB that the driver reserves, compute capability, name.
+const (
+	RTX3060 = "12288 250 8.6 NVIDIA GeForce RTX 3060"
+	RTX3090 = "24576 450 8.6 NVIDIA GeForce RTX 3090"
+)
+
+// Sim is a machine with simulated GPUs. test/gpusim/README.md lists its knobs.
+type Sim struct {
+	// Dir is the value of GPUSIM_DIR.
+	Dir string
+
+	t         testing.TB
+	libraries string
+	usable    []bytesize.Bytes
+}
+
+// NewSim creates a machine with these GPUs, in PCI order. See RTX3060 for the format.
+func NewSim(t testing.TB, gpus ...string) *Sim {
+	t.Helper()
+	s := &Sim{t: t, libraries: filepath.Dir(Installed(t, "lib", "libgpusim.so")), Dir: t.TempDir()}
+	for _, gpu := range gpus {
+		var total, reserved int64
+		_, err := fmt.Sscan(gpu, &total, &reserved)
+		require.NoError(t, err, "GPU %q", gpu)
+		s.usable = append(s.usable, bytesize.Bytes(total-reserved)*bytesize.MiB)
+	}
+	require.NoError(t, os.WriteFile(filepath.Join(s.Dir, "gpus"), []byte(strings.Join(gpus, "\n")+"\n"), 0o644))
+	return s
+}
+
+// Env returns the variables that put a program on this machine.
+func (s *Sim) Env() []string {
+	return []string{
+		"GPUSIM_DIR=" + s.Dir,
+		"LD_LIBRARY_PATH=" + s.libraries,
+		"LD_PRELOAD=" + filepath.Join(s.libraries, "liblazymap.so"),
+	}
+}
+
+// Set turns a knob. Running programs see the change at once.
+func (s *Sim) Set(knob string, value int) {
+	s.t.Helper()
+	require.NoError(s.t, renameio.WriteFile(filepath.Join(s.Dir, knob), []byte(strconv.Itoa(value)), 0o644, renameio.WithTempDir(s.Dir)))
+}
+
+// Used returns what live processes hold on each GPU, in PCI order. The
+// neighbour_mib knobs are not counted.
+func (s *Sim) Used() []bytesize.Bytes {
+	used := make([]bytesize.Bytes, len(s.usable))
+	accounts, _ := filepath.Glob(filepath.Join(s.Dir, "pid.*")) // fails only on a bad pattern
+	for _, account := range accounts {
+		for gpu, held := range holdings(account, len(used)) {
+			used[gpu] += held
+		}
+	}
+	return used
+}
+
+// holdings reads one process's account, which counts only while that process keeps it locked.
+func holdings(account string, gpus int) []bytesize.Bytes {
+	file, err := os.Open(account)
+	if err != nil {
+		return nil
+	}
+	defer file.Close()
+	held := make([]bytesize.Bytes, gpus)
+	if syscall.Flock(int(file.Fd()), syscall.LOCK_SH|syscall.LOCK_NB) == nil || binary.Read(file, binary.NativeEndian, held) != nil {
+		return nil
+	}
+	return held
+}
+
+// Free returns what is left on a GPU, as NVML would report it.
+func (s *Sim) Free(gpu int) bytesize.Bytes {
+	knob, _ := os.ReadFile(filepath.Join(s.Dir, "neighbour_mib."+strconv.Itoa(gpu))) // unset is zero
+	neighbour, _ := strconv.Atoi(string(knob))
+	return max(s.usable[gpu]-s.Used()[gpu]-bytesize.Bytes(neighbour)*bytesize.MiB, 0)
+}
