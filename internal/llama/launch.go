@@ -7,6 +7,10 @@ type Launch struct {
 	Spec      Spec
 	Service   Service
 	Unlisted  []string // flags that the build's help does not list; the server will judge them
+
+	// What Parse read from files, so that editing a launch touches no disk.
+	config   []setting
+	keyFiles keyFiles
 }
 
 // Service is how a launch presents itself to clients.
@@ -21,6 +25,6 @@ type Service struct {
 	Slots, Metrics  bool // whether these endpoints are served
 	Sleeps          bool // it frees its memory when idle
 	RaisedVerbosity bool // Private made it log more than the user asked for
-	LogsDisabled    bool
-	HTTPThreads     int // 0: unset
+	LogsDisabled    bool // or set too low to show progress
+	HTTPThreads     int  // 0: unset
 }

@@ -1,0 +1,205 @@
+package llama
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"llama-warden/internal/bytesize"
+)
+
+// Parse reads a command line and environment as the build would: defaults,
+// then config.ini, then variables, then arguments from left to right. Flags
+// that it does not know pass. An error means that the server would refuse too.
+func Parse(build Build, args, env []string) (Launch, error) {
+	l := Launch{Args: args, Env: env, Build: build, config: build.configSettings(env)}
+	tokens := build.tokenize(args)
+	s, err := build.interpret(l.config, env, tokens)
+	if err != nil {
+		return Launch{}, err
+	}
+	if l.keyFiles, err = build.readKeyFiles(s.keyFiles); err != nil {
+		return Launch{}, err
+	}
+	l.Spec, l.Service = s.Spec, s.service
+	l.Service.APIKeys = append(l.Service.APIKeys, l.keyFiles.keys...)
+	if l.Spec.Draft.IsZero() {
+		l.Spec.Draft = Draft{}
+	}
+	for _, t := range tokens {
+		if t.flag != "" && build.help != nil && !build.Accepts(t.flag) {
+			name, _, joined := strings.Cut(t.words[0], "=")
+			if joined {
+				name += "=..." // the value may be a secret
+			}
+			l.Unlisted = append(l.Unlisted, name)
+		}
+	}
+	return l, nil
+}
+
+// setting is one value for one option, from any source.
+type setting struct {
+	option *option
+	value  string
+	origin string // the flag, variable or key, for errors
+}
+
+// state is the server's parameters as its settings are applied one by one.
+type state struct {
+	Spec
+	build   Build
+	service Service
+
+	directIO               bool
+	keyFiles               []string
+	logFile                string
+	verbosityChosen, quiet bool
+}
+
+func (b Build) interpret(config []setting, env []string, tokens []token) (*state, error) {
+	fromEnv, err := b.envSettings(env)
+	if err != nil {
+		return nil, err
+	}
+	settings := slices.Concat(config, fromEnv)
+	for _, t := range tokens {
+		if t.short && !b.Opaque() {
+			return nil, fmt.Errorf("%s needs a value", t.flag)
+		}
+		if t.option != nil {
+			settings = append(settings, t.setting())
+		}
+		settings = append(settings, b.presetSettings(t.flag)...)
+	}
+	s := b.defaults()
+	if err := s.apply(settings); err != nil {
+		return nil, err
+	}
+	s.resolveMemory(env)
+	s.resolveService(env)
+	return s, nil
+}
+
+func (s *state) apply(settings []setting) error {
+	for _, given := range settings {
+		if given.option.read == nil {
+			continue
+		}
+		s.Typed |= given.option.typed
+		if err := given.option.read(s, given.value); err != nil && !s.build.mayTake(given, err) {
+			return fmt.Errorf("%s: %w", given.origin, err)
+		}
+	}
+	return nil
+}
+
+// mayTake reports whether the build might accept a value that upstream's newest would not.
+func (b Build) mayTake(given setting, err error) bool {
+	if b.Opaque() {
+		return true
+	}
+	return errors.Is(err, errChoice) && slices.ContainsFunc(b.entries(given.option), func(entry *helpEntry) bool {
+		return slices.Contains(strings.FieldsFunc(entry.text, func(r rune) bool {
+			return strings.ContainsRune(" ,|{}[]()':", r)
+		}), given.value)
+	})
+}
+
+// shortDrafts lowered the default length of a draft from 16 tokens.
+const shortDrafts Change = 9235
+
+func (b Build) defaults() *state {
+	s := &state{
+		Spec: Spec{
+			GPULayers: b.defaultLayers(), Slots: 1, Batch: 2048, UBatch: 512, CacheK: "f16", CacheV: "f16",
+			KVOffload: true, OpOffload: true, Mmap: true, Repack: true, Warmup: true,
+			ProjectorOffload: true, ProjectorAuto: true,
+			Draft: Draft{GPULayers: b.defaultLayers(), MaxTokens: 16, CacheK: "f16", CacheV: "f16"},
+		},
+		build:    b,
+		service:  Service{Host: "127.0.0.1", Port: b.defaultPort(), Slots: b.Has(SlotsEndpointOn)},
+		directIO: b.Has(DirectIOByDefault) && !b.Has(MmapByDefaultAgain),
+	}
+	if b.Has(FitFlag) {
+		s.Fit, s.FitContext, s.FitTarget = true, 4096, []bytesize.Bytes{bytesize.GiB}
+	} else if b.Has(DefaultContext4096) {
+		s.Context = 4096
+	}
+	if !b.Has(FlashAttnAuto) {
+		s.FlashAttn = Off
+	}
+	if b.Has(AutoSlots) {
+		s.Slots = -1
+	}
+	if b.Has(SlidingCheckpoints) {
+		s.Checkpoints = 3
+	}
+	if b.Has(PromptCache) {
+		s.CacheRAM, s.Checkpoints = 8*bytesize.GiB, 8
+	}
+	if b.Has(Checkpoints32) {
+		s.Checkpoints = 32
+	}
+	if b.Has(shortDrafts) {
+		s.Draft.MaxTokens = 3
+	}
+	return s
+}
+
+func (b Build) defaultLayers() int {
+	if b.Has(OffloadByDefault) {
+		return AllLayers
+	}
+	return 0
+}
+
+// defaultPort asks the help, because upstream has announced a new default.
+func (b Build) defaultPort() int {
+	if entry := b.help["--port"]; entry != nil {
+		_, after, _ := strings.Cut(entry.text, "(default: ")
+		if port, err := parseInt(after); err == nil {
+			return port
+		}
+	}
+	return 8080
+}
+
+// automaticSlots is how many slots the server makes when it decides, all sharing one cache.
+const automaticSlots = 4
+
+// resolveMemory does what the server does to its parameters once they are all read.
+func (s *state) resolveMemory(env []string) {
+	b := s.build
+	oneMeansFour := b.Has(OneSlotMeansFour) && !b.Has(AutoSlots) && !s.UnifiedKV && s.Draft.IsZero()
+	if s.Slots < 0 && b.Has(AutoSlots) || s.Slots == 1 && oneMeansFour {
+		s.Slots, s.UnifiedKV = automaticSlots, true
+	}
+	s.Slots = max(s.Slots, 1)
+	if s.UBatch <= 0 {
+		s.UBatch = s.Batch
+	}
+	s.Mmap = s.Mmap && !s.directIO
+	_, noGraphs := LookupEnv(env, disableGraphsVariable)
+	s.CUDAGraphs = !noGraphs
+	_, s.UnifiedMemory = LookupEnv(env, unifiedMemoryVariable)
+}
+
+func (s *state) resolveService(env []string) {
+	if s.Model.Path+s.Model.HFRepo+s.Model.URL+s.Model.DockerRepo == "" {
+		s.Model = Source{}
+		if s.service.Router = s.build.Has(RouterMode); !s.service.Router {
+			s.Model.Path = "models/7B/ggml-model-f16.gguf"
+		}
+	}
+	if mode, _ := LookupEnv(env, "AIP_MODE"); mode == "PREDICTION" && s.build.Has(VertexPort) {
+		s.service.Port = 8080
+		value, _ := LookupEnv(env, "AIP_HTTP_PORT")
+		if port, err := parseInt(value); err == nil {
+			s.service.Port = port
+		}
+	}
+	s.service.HTTPThreads = max(s.service.HTTPThreads, 0)
+	s.service.LogsDisabled = s.service.LogsDisabled || s.quiet
+}
