@@ -1,0 +1,183 @@
+package gateway
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/tidwall/gjson"
+)
+
+// maxFragile bounds the list of what a restart will lose.
+const maxFragile = 256
+
+// carried is the state that clients gave the server through its API.
+type carried struct {
+	mu       sync.Mutex
+	adapters []adapter       // nil until a client sets scales
+	fragile  map[string]bool // what cannot be carried over, in words
+	orphaned bool            // the server that had all this is gone
+}
+
+type adapter struct {
+	ID    int     `json:"id"`
+	Path  string  `json:"path"`
+	Scale float64 `json:"scale"`
+}
+
+// note records the effect of a request that the server has just accepted.
+func (c *carried) note(ctx context.Context, server api, endpoint string, query url.Values, body []byte) error {
+	if endpoint == "/lora-adapters" {
+		// The server's own list has the paths, which outlast a change of flags.
+		// It is needed even if the client has left.
+		adapters, err := server.adapters(context.WithoutCancel(ctx))
+		if err != nil {
+			return err
+		}
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.adapters = adapters
+		return nil
+	}
+	what, exists := describeEffect(endpoint, query, body)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !exists {
+		delete(c.fragile, what)
+	} else if len(c.fragile) < maxFragile {
+		if c.fragile == nil {
+			c.fragile = map[string]bool{}
+		}
+		c.fragile[what] = true
+	}
+	return nil
+}
+
+// describeEffect names the state that a request made or unmade, if any.
+func describeEffect(endpoint string, query url.Values, body []byte) (what string, exists bool) {
+	switch endpoint {
+	case "/props":
+		return "properties set through /props", true
+	case "/models/load", "/models/unload":
+		return fmt.Sprintf("model %.200q, loaded through /models/load", gjson.GetBytes(body, "model").String()), endpoint == "/models/load"
+	}
+	slot, err := strconv.Atoi(strings.TrimPrefix(endpoint, "/slots/"))
+	if action := query.Get("action"); err == nil && (action == "restore" || action == "erase") {
+		return fmt.Sprintf("the cache restored into slot %d", slot), action == "restore"
+	}
+	return "", false
+}
+
+func (c *carried) orphan() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.orphaned = true
+}
+
+// restore gives a new server what can be carried over, and names the rest.
+// No request is in flight, so holding the lock meanwhile delays nobody.
+func (c *carried) restore(ctx context.Context, server api) (lost []string, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.orphaned {
+		return nil, nil
+	}
+	if len(c.adapters) > 0 {
+		if lost, err = c.restoreScales(ctx, server); err != nil {
+			return nil, fmt.Errorf("applying LoRA scales again: %w", err)
+		}
+	}
+	lost = append(lost, slices.Sorted(maps.Keys(c.fragile))...)
+	c.fragile, c.orphaned = nil, false
+	return lost, nil
+}
+
+func (c *carried) restoreScales(ctx context.Context, server api) (lost []string, err error) {
+	present, err := server.adapters(ctx)
+	gone := rescale(present, c.adapters)
+	if err == nil {
+		err = server.setAdapters(ctx, present)
+	}
+	if errors.Is(err, errDeclined) {
+		c.adapters = nil
+		return []string{"the LoRA scales"}, nil
+	} else if err != nil {
+		return nil, err
+	}
+	c.adapters = present
+	for _, a := range gone {
+		lost = append(lost, fmt.Sprintf("the scale of LoRA adapter %q, which is no longer loaded", a.Path))
+	}
+	return lost, nil
+}
+
+// rescale gives the present adapters the scales that they had before, and
+// returns the earlier ones that are no longer there.
+func rescale(present, earlier []adapter) (gone []adapter) {
+	gone = slices.Clone(earlier)
+	for i := range present {
+		if at := slices.IndexFunc(gone, func(a adapter) bool { return a.Path == present[i].Path }); at >= 0 {
+			present[i].Scale = gone[at].Scale
+			gone = slices.Delete(gone, at, at+1)
+		}
+	}
+	return gone
+}
+
+var errDeclined = errors.New("the server declined")
+
+// api makes the gateway's own calls to a server.
+type api struct {
+	server *upstream
+	front  *front
+}
+
+func (a api) adapters(ctx context.Context) ([]adapter, error) {
+	data, err := a.callAdapters(ctx, http.MethodGet, nil)
+	if err != nil {
+		return nil, err
+	}
+	var list []adapter
+	if err := json.Unmarshal(data, &list); err != nil {
+		return nil, errors.Join(errDeclined, err)
+	}
+	return list, nil
+}
+
+func (a api) setAdapters(ctx context.Context, list []adapter) error {
+	data, err := json.Marshal(list)
+	if err == nil {
+		_, err = a.callAdapters(ctx, http.MethodPost, data)
+	}
+	return err
+}
+
+func (a api) callAdapters(ctx context.Context, method string, body []byte) ([]byte, error) {
+	req, err := http.NewRequestWithContext(ctx, method, "http://localhost", bytes.NewReader(body))
+	if err != nil {
+		return nil, err
+	}
+	req.URL.Path = a.front.prefix + "/lora-adapters"
+	if len(a.front.keys) > 0 {
+		req.Header.Set("Authorization", "Bearer "+a.front.keys[0])
+	}
+	r, err := a.server.send(ctx, req, true)
+	if err != nil {
+		return nil, err
+	}
+	defer r.finish(false)
+	if r.StatusCode != http.StatusOK {
+		return nil, fmt.Errorf("%w: %s", errDeclined, r.Status)
+	}
+	return io.ReadAll(r.Body)
+}

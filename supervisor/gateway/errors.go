@@ -1,0 +1,110 @@
+package gateway
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+)
+
+// apiError is an error in llama-server's format.
+type apiError struct {
+	Message string `json:"message"`
+	Type    string `json:"type"`
+	Code    int    `json:"code"`
+}
+
+func (e *apiError) Error() string { return e.Message }
+
+// errorBody is what carries an apiError on the wire.
+type errorBody struct {
+	// Clients of the Responses and Messages APIs dispatch on these.
+	Type    string `json:"type,omitempty"`
+	Message string `json:"message,omitempty"`
+
+	Error *apiError `json:"error"`
+}
+
+func unavailable(message string) *apiError {
+	return &apiError{message, "unavailable_error", http.StatusServiceUnavailable}
+}
+
+// In llama-server's own words.
+var (
+	errLoading = unavailable("Loading model")
+	errBadKey  = &apiError{"Invalid API Key", "authentication_error", http.StatusUnauthorized}
+)
+
+var (
+	errQueueFull = unavailable("Too many requests are waiting for the server")
+	errNoRoom    = unavailable("The server is restarting, and there is no room to hold a request of this size")
+	errTimedOut  = unavailable("The server is restarting, and did not come back in time")
+	errStopping  = unavailable("The server is shutting down")
+	errUnlucky   = unavailable(fmt.Sprintf("The server stopped %d times before it could answer this request", maxDeaths))
+	errCut       = unavailable("The server stopped in the middle of this answer, which is incomplete")
+
+	errConvicted = &apiError{
+		fmt.Sprintf("The server crashed or hung %d times while it worked on this request, so the request was given up", maxStrikes),
+		"server_error", http.StatusInternalServerError,
+	}
+	errNotRepeated = &apiError{
+		"The server stopped before it answered. The request may have taken effect, and was not repeated",
+		"server_error", http.StatusBadGateway,
+	}
+	errNoAnswer = &apiError{"The server keeps dropping this request without an answer", "server_error", http.StatusBadGateway}
+
+	errBadBody  = &apiError{"The request's body was malformed, cut short or sent too slowly", "invalid_request_error", http.StatusBadRequest}
+	errNotLocal = &apiError{"Without an API key, only local clients may read this page", "permission_error", http.StatusForbidden}
+	errReadOnly = &apiError{"This page answers GET and HEAD only", "invalid_request_error", http.StatusMethodNotAllowed}
+)
+
+const retryAfterSeconds = "5"
+
+// write sends e as a whole response.
+func (e *apiError) write(w http.ResponseWriter) {
+	switch {
+	case e == errConvicted || e == errNotRepeated:
+		// OpenAI's and Anthropic's clients would otherwise send it again.
+		w.Header().Set("X-Should-Retry", "false")
+	case e == errReadOnly:
+		w.Header().Set("Allow", "GET, HEAD")
+	case e.Code == http.StatusServiceUnavailable && e != errLoading:
+		w.Header().Set("Retry-After", retryAfterSeconds)
+	}
+	writeJSON(w, e.Code, errorBody{Error: e}.encode())
+}
+
+// event renders e as the last event of a stream.
+func (e *apiError) event(named bool) []byte {
+	if named {
+		return fmt.Appendf(nil, "event: error\ndata: %s\n\n", errorBody{"error", e.Message, e}.encode())
+	}
+	return fmt.Appendf(nil, "data: %s\n\n", errorBody{Error: e}.encode())
+}
+
+func (b errorBody) encode() []byte {
+	data, _ := json.Marshal(b) //nolint:errchkjson // strings and numbers always encode
+	return data
+}
+
+// decodeError reads the error in one of the server's answers.
+func decodeError(status int, data []byte) *apiError {
+	var body errorBody
+	if json.Unmarshal(data, &body) != nil || body.Error == nil {
+		return &apiError{fmt.Sprintf("The server answered %d in place of a stream", status), "server_error", http.StatusBadGateway}
+	}
+	return body.Error
+}
+
+func writeJSON(w http.ResponseWriter, status int, body []byte) {
+	w.Header().Set("Content-Type", "application/json; charset=utf-8")
+	w.WriteHeader(status)
+	_, _ = w.Write(body) // a client that left needs no answer
+}
+
+// impersonate adds the headers that llama-server puts on every answer.
+func impersonate(w http.ResponseWriter, r *http.Request) {
+	h := w.Header()
+	h["Date"] = nil
+	h.Set("Server", "llama.cpp")
+	h.Set("Access-Control-Allow-Origin", r.Header.Get("Origin"))
+}

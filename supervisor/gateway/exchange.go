@@ -1,0 +1,159 @@
+package gateway
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"strings"
+	"time"
+)
+
+// An exchange is one request from its arrival to the end of its answer.
+type exchange struct {
+	*Gateway
+	front    *front
+	request  *http.Request
+	endpoint string // the path without the prefix
+	route    route
+	ticket   ticket
+	client   client
+	body     *spool
+
+	sent      bool // the present server may have received the request
+	replay    bool // an earlier server died with it
+	streaming bool // the client has the head of an event stream
+	spoke     bool // the client has output that a replay would repeat
+}
+
+func (g *Gateway) newExchange(w http.ResponseWriter, r *http.Request) *exchange {
+	f := g.front.Load()
+	x := &exchange{Gateway: g, front: f, request: r, endpoint: strings.TrimPrefix(r.URL.Path, f.prefix)}
+	x.route = classify(r.Method, r.URL.Path, f.prefix)
+	x.ticket.kind, x.ticket.guest = x.route.kind, !f.accepts(r.Header)
+	x.client = client{w: w, control: http.NewResponseController(w), body: r.Body, waiting: &x.ticket.onClient}
+	return x
+}
+
+// forward takes the request to one server after another until it has an answer.
+func (x *exchange) forward() {
+	ctx := x.request.Context()
+	server, phase := x.gate.tryEnter(&x.ticket, serving)
+	if phase == loading {
+		x.serveLoading()
+		return
+	}
+	var err error
+	if server == nil {
+		server, err = x.wait(ctx)
+	}
+	for err == nil {
+		if err = x.deliver(ctx, server); !errors.Is(err, errGone) {
+			break
+		}
+		x.gate.lose(server)
+		if x.sent {
+			x.ticket.lostTo, x.replay, x.sent = server, true, false
+		}
+		server, err = x.wait(ctx)
+	}
+	if refusal, ok := errors.AsType[*apiError](err); ok {
+		x.giveUp(refusal)
+	} else if err != nil {
+		hangUp() // the client left
+	}
+}
+
+func (x *exchange) wait(ctx context.Context) (*upstream, error) {
+	isForm := strings.HasPrefix(x.request.Header.Get("Content-Type"), "multipart/")
+	if x.route.kind == inference && x.ticket.tokens == 0 && !isForm {
+		x.ticket.tokens = guessTokens(x.body.stored())
+	}
+	return x.gate.enter(ctx, &x.ticket)
+}
+
+func (x *exchange) giveUp(e *apiError) {
+	if e == errCut {
+		x.tally.cut.Add(1)
+	} else {
+		x.tally.rejected.Add(1)
+	}
+	if e == errConvicted {
+		x.tally.convicted.Add(1)
+		x.log.Warn("gave up a request that kept killing the server", "client", x.request.RemoteAddr,
+			"path", x.request.URL.EscapedPath(), "bytes", x.body.size())
+	}
+	x.fail(e)
+}
+
+// deliver gets the answer of the server that the request was admitted to, and
+// leaves the gate. It fails with errGone if the request should wait for the
+// next server, with an *apiError for the client, or with ctx's error.
+//
+// A broken connection does not tell a dead server from a stale keep-alive.
+// The next try does: a dead one refuses it.
+func (x *exchange) deliver(ctx context.Context, server *upstream) error {
+	defer x.gate.leave(&x.ticket)
+	replayable := x.route.kind.replayable() && x.body.rest == nil
+	for try := 1; ; try++ {
+		err := x.attempt(ctx, server, try > 1 || !replayable)
+		switch {
+		case err == nil:
+			return nil
+		case ctx.Err() != nil:
+			return ctx.Err()
+		case errors.Is(err, errGone):
+			return err
+		case x.spoke:
+			return errCut
+		case !replayable:
+			return errNotRepeated
+		case try == maxTries:
+			x.log.Warn("the server gave no answer", "path", x.request.URL.EscapedPath(), "error", err)
+			return errNoAnswer
+		case errors.Is(err, errModelDied):
+			x.replay = true
+			select { // until the router has noticed, and will load the model again
+			case <-time.After(time.Duration(try) * routerPause):
+			case <-ctx.Done():
+				return ctx.Err()
+			}
+		}
+	}
+}
+
+func (x *exchange) attempt(ctx context.Context, server *upstream, fresh bool) error {
+	r, err := server.send(ctx, x.outgoing(), fresh)
+	if errors.Is(err, errGone) {
+		return err
+	}
+	if x.replay {
+		x.tally.replayed.Add(1)
+	}
+	x.sent, x.replay = true, false
+	if err != nil {
+		return err
+	}
+	defer r.finish(false)
+	return x.relay(ctx, r)
+}
+
+// outgoing is the client's request, less what concerned only its own connection.
+func (x *exchange) outgoing() *http.Request {
+	in := x.request
+	header := in.Header.Clone()
+	for _, name := range []string{"Connection", "Keep-Alive", "Expect", "Te", "Upgrade"} {
+		delete(header, name)
+	}
+	if header["User-Agent"] == nil {
+		header["User-Agent"] = nil // or net/http adds its own
+	}
+	out := &http.Request{Method: in.Method, URL: in.URL, Host: in.Host, Header: header, ContentLength: in.ContentLength}
+	if x.body.rest == nil {
+		out.ContentLength = x.body.size()
+	}
+	if out.ContentLength != 0 {
+		out.Body = io.NopCloser(x.body.all())
+	}
+	return out
+}

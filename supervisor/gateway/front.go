@@ -1,0 +1,77 @@
+package gateway
+
+import (
+	"crypto/subtle"
+	"crypto/tls"
+	"fmt"
+	"net"
+	"net/http"
+	"net/netip"
+	"strings"
+
+	"llama-warden/internal/llama"
+)
+
+// front is how the service presents itself and whom it lets in. It is immutable.
+type front struct {
+	prefix string
+	keys   []string
+	router bool
+	tls    *tls.Config // nil for plain HTTP
+}
+
+func newFront(s llama.Service) (*front, error) {
+	f := &front{prefix: s.APIPrefix, keys: s.APIKeys, router: s.Router}
+	if s.TLSCert == "" || s.TLSKey == "" { // llama-server ignores one without the other
+		return f, nil
+	}
+	cert, err := tls.LoadX509KeyPair(s.TLSCert, s.TLSKey)
+	if err != nil {
+		return nil, fmt.Errorf("cannot use certificate %s with key %s: %w", s.TLSCert, s.TLSKey, err)
+	}
+	f.tls = &tls.Config{Certificates: []tls.Certificate{cert}, MinVersion: tls.VersionTLS12}
+	return f, nil
+}
+
+// accepts is llama-server's key check.
+func (f *front) accepts(h http.Header) bool {
+	offered := h.Get("Authorization")
+	if offered == "" {
+		offered = h.Get("X-Api-Key")
+	}
+	offered = strings.TrimPrefix(offered, "Bearer ")
+	for _, key := range f.keys {
+		if subtle.ConstantTimeCompare([]byte(offered), []byte(key)) == 1 {
+			return true
+		}
+	}
+	return len(f.keys) == 0
+}
+
+// guard says why r may not read the warden's own pages, if it may not.
+func (f *front) guard(r *http.Request) *apiError {
+	switch {
+	case !f.accepts(r.Header):
+		return errBadKey
+	case len(f.keys) == 0 && !isLocal(r):
+		return errNotLocal
+	case r.Method != http.MethodGet && r.Method != http.MethodHead:
+		return errReadOnly
+	}
+	return nil
+}
+
+// isLocal reports whether r began on this machine, which a request that a
+// local reverse proxy passed on did not.
+func isLocal(r *http.Request) bool {
+	for _, name := range []string{"Forwarded", "X-Forwarded-For", "X-Real-Ip"} {
+		if r.Header.Get(name) != "" {
+			return false
+		}
+	}
+	if _, ok := r.Context().Value(http.LocalAddrContextKey).(*net.UnixAddr); ok {
+		return true
+	}
+	peer, err := netip.ParseAddrPort(r.RemoteAddr)
+	return err == nil && peer.Addr().IsLoopback()
+}

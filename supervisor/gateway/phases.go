@@ -1,0 +1,110 @@
+package gateway
+
+import "time"
+
+// This file is the supervisor's side of the gate: the changes of phase.
+
+func (g *gate) open(limit int) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.phase != closed {
+		g.phase, g.limit = serving, limit
+		g.dispatch()
+	}
+}
+
+func (g *gate) hold() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.beginHolding()
+}
+
+func (g *gate) beginHolding() {
+	if g.phase == serving {
+		g.phase, g.heldSince = holding, time.Now()
+	}
+}
+
+// lose holds requests as soon as one finds that server has stopped listening,
+// which is usually before the supervisor knows.
+func (g *gate) lose(server *upstream) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if server == g.server && g.unreachable.IsZero() {
+		g.unreachable = time.Now()
+		g.beginHolding()
+		// A server that got SIGTERM lives on until its clients hang up.
+		server.sever()
+	}
+}
+
+// down judges the requests that the server died under. Those that are not back
+// in the queue yet are judged when they get there.
+func (g *gate) down(blame Blame) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	dead := g.server
+	dead.blame = blame
+	dead.sever() // its children may hold its connections open
+	g.server, g.unreachable = newUpstream(dead.socket), time.Time{}
+	g.beginHolding()
+	clear(g.inFlight)
+	g.risky, g.solo = 0, nil
+	g.refuse(func(t *ticket) *apiError {
+		if t.lostTo != dead {
+			return nil
+		}
+		return t.judge(blame)
+	})
+	g.dispatch()
+}
+
+func (g *gate) close() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.phase = closed
+	g.refuse(func(*ticket) *apiError { return errStopping })
+}
+
+func (g *gate) drained() <-chan struct{} {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	done := make(chan struct{})
+	g.drainers = append(g.drainers, done)
+	g.dispatch()
+	return done
+}
+
+func (g *gate) setTimeout(d time.Duration) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.timeout = d
+}
+
+func (g *gate) current() *upstream {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.server
+}
+
+func (g *gate) presentPhase() phase {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.phase
+}
+
+// census fills in the gate's part of an Activity.
+func (g *gate) census() Activity {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	a := Activity{Held: len(g.queue), LastActive: g.lastActive, Unreachable: g.unreachable}
+	for t := range g.inFlight {
+		if t.kind == inference && !t.onClient.Load() {
+			a.InFlight++
+		}
+	}
+	for _, t := range g.queue {
+		a.LongestWaiting = max(a.LongestWaiting, t.tokens)
+	}
+	return a
+}

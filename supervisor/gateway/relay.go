@@ -1,0 +1,84 @@
+package gateway
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"regexp"
+	"strings"
+	"sync"
+)
+
+// errModelDied means that a router lost the child that had the request.
+var errModelDied = errors.New("the router lost its connection to the model")
+
+// routerFailure matches what a router appends to an answer, whatever its status,
+// when the child is gone. No JSON value and no whole event ends like that.
+var routerFailure = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`proxy error: [A-Za-z ]+\z`) })
+
+// computeError cannot come from generated text, in which quotes are escaped.
+var computeError = []byte(`"message":"Compute error."`)
+
+// errorSize is enough for any error that the gateway looks into.
+const errorSize = 1024
+
+// relay passes r on to the client. After an error, the client has seen nothing
+// that a replay would repeat unless x.spoke is set.
+func (x *exchange) relay(ctx context.Context, r *reply) error {
+	isStream := r.StatusCode == http.StatusOK && strings.HasPrefix(r.Header.Get("Content-Type"), "text/event-stream")
+	switch {
+	case isStream && x.route.kind == inference:
+		return x.relayEvents(r)
+	case r.ContentLength < 0 && (isStream || x.endpoint == "/cors-proxy"):
+		x.client.writeHead(r, x.request.Close)
+		x.client.flush()
+		return x.speak(r.Body)
+	}
+	return x.relayWhole(ctx, r)
+}
+
+// relayWhole keeps an answer back until all of it has arrived.
+func (x *exchange) relayWhole(ctx context.Context, r *reply) error {
+	length := r.ContentLength
+	if r.Body == http.NoBody {
+		length = 0
+	}
+	answer, err := x.spools.store(r.Body, length)
+	if err != nil {
+		return err
+	}
+	defer answer.discard()
+	if answer.rest == nil {
+		r.finish(true)
+	}
+
+	tail := answer.tail(errorSize)
+	if x.front.router && x.route.kind.risky() && routerFailure().Match(tail) {
+		return errModelDied
+	}
+	if x.route.kind == inference {
+		x.tally.completed(r.StatusCode == http.StatusOK, r.StatusCode == http.StatusInternalServerError && bytes.Contains(tail, computeError))
+	}
+	if x.route.kind == effect && r.StatusCode == http.StatusOK {
+		if err := x.carried.note(ctx, api{r.server, x.front}, x.endpoint, x.request.URL.Query(), x.body.head); err != nil {
+			return errNotRepeated
+		}
+	}
+	if x.streaming { // a replay was refused, by a server with less context, say
+		x.fail(decodeError(r.StatusCode, tail))
+		return nil
+	}
+	x.client.writeHead(r, x.request.Close)
+	return x.speak(answer.all())
+}
+
+// speak copies body to the client as it comes.
+func (x *exchange) speak(body io.Reader) error {
+	x.spoke = true
+	buf := blocks.Get().(*block)
+	defer blocks.Put(buf)
+	_, err := io.CopyBuffer(&x.client, body, buf[:])
+	return err
+}

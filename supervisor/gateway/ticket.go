@@ -1,0 +1,48 @@
+package gateway
+
+import "sync/atomic"
+
+// A ticket is one request's standing at the gate. While it is in the queue or
+// in flight, only the gate changes it, under the gate's lock.
+type ticket struct {
+	kind     kind
+	guest    bool // has no valid key
+	oversize bool // its body is not stored, so it cannot be held
+	tokens   int  // a guess at the prompt's length
+
+	order   uint64        // of first arrival, so that a replay keeps its place
+	called  chan struct{} // closed when it leaves the queue...
+	server  *upstream     // ...for this server,
+	refusal *apiError     // ...or with this error
+
+	lostTo          *upstream // a server that died under it and is not yet diagnosed
+	deaths, strikes int
+	alone           bool // must share the server with no other risky request
+
+	onClient atomic.Bool // it waits for its client, not for the server
+}
+
+// judge records the death of a server that had the request, and returns the
+// reason to give the request up, if there is one. After its first strike a
+// request runs alone, so the further strikes that convict it are its own.
+func (t *ticket) judge(blame Blame) *apiError {
+	t.lostTo = nil
+	t.deaths++
+	if blame == Suspect && t.kind.risky() {
+		t.strikes++
+	}
+	t.alone = t.kind.risky() && (t.strikes > 0 || t.deaths >= aloneAfter)
+	switch {
+	case t.strikes >= maxStrikes:
+		return errConvicted
+	case t.deaths >= maxDeaths:
+		return errUnlucky
+	}
+	return nil
+}
+
+// call ends the ticket's wait.
+func (t *ticket) call(server *upstream, refusal *apiError) {
+	t.server, t.refusal = server, refusal
+	close(t.called)
+}
