@@ -1,0 +1,73 @@
+version: "2"
+
+linters:
+  default: standard
+  enable:
+    - bodyclose
+    - copyloopvar
+    - dupl
+    - durationcheck
+    - errname
+    - errorlint
+    - exhaustive
+    - funlen
+    - gocheckcompilerdirectives
+    - gocognit
+    - gocritic
+    - godot
+    - intrange
+    - makezero
+    - misspell
+    - modernize
+    - nilerr
+    - nolintlint
+    - nosprintfhostport
+    - predeclared
+    - promlinter
+    - reassign
+    - revive
+    - testifylint
+    - thelper
+    - unconvert
+    - unparam
+    - usestdlibvars
+    - usetesting
+    - wastedassign
+  settings:
+    exhaustive:
+      default-signifies-exhaustive: true
+    funlen:
+      lines: 80
+      statements: -1
+    gocognit:
+      min-complexity: 30
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+    testifylint:
+      # Whether a test can go on after a failure is its author's call, and
+      # gauges are compared exactly.
+      disable: [require-error, float-compare]
+    thelper:
+      test: {begin: false}
+      benchmark: {begin: false}
+      tb: {begin: false, name: false}
+  exclusions:
+    # Unchecked Close, Flush, Remove and printing.
+    presets: [std-error-handling]
+    rules:
+      # A table of cases is long without being complex.
+      - path: _test\.go
+        linters: [funlen]
+
+formatters:
+  enable: [gofumpt, goimports]
+  settings:
+    gofumpt:
+      module-path: llama-warden
+    goimports:
+      local-prefixes: [llama-warden]
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0
