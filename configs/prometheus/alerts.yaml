@@ -1,0 +1,58 @@
+# docs/alerts.md says what to do about each alert. None watches how full a card
+# is, because a well-planned card is always nearly full.
+groups:
+  - name: llama-warden
+    rules:
+      - alert: LlamaWardenVRAMDrift
+        expr: llama_warden_vram_drift_bytes > 128 * 1024 * 1024 and llama_warden_vram_drift_rate_bytes_per_second > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is leaking on {{ $labels.device }}: {{ $value | humanize1024 }}B that prompt length does not explain"
+          runbook: docs/alerts.md#llamawardenvramdrift
+
+      - alert: LlamaWardenMemoryRunningOut
+        expr: llama_warden_vram_exhaustion_seconds < 3600 or llama_warden_host_exhaustion_seconds < 3600
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: '{{ $labels.instance }} will fill {{ or $labels.device "host RAM" }} in {{ $value | humanizeDuration }}'
+          runbook: docs/alerts.md#llamawardenmemoryrunningout
+
+      - alert: LlamaWardenPeakDoesNotFit
+        expr: -llama_warden_vram_headroom_bytes > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is {{ $value | humanize1024 }}B short on {{ $labels.device }} for a full context"
+          runbook: docs/alerts.md#llamawardenpeakdoesnotfit
+
+      - alert: LlamaWardenDegraded
+        expr: llama_warden_degraded == 1
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has served less than was asked of it for an hour"
+          runbook: docs/alerts.md#llamawardendegraded
+
+      - alert: LlamaWardenRestartLoop
+        expr: sum without (cause) (increase(llama_warden_restarts_total{cause!~"restore|reload|replan"}[15m])) >= 3
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} restarted its server three times or more in 15 minutes"
+          runbook: docs/alerts.md#llamawardenrestartloop
+
+      - alert: LlamaWardenHang
+        expr: llama_warden_stalled_seconds > 300
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has had work and made no progress for {{ $value | humanizeDuration }}"
+          runbook: docs/alerts.md#llamawardenhang
+
+      - alert: LlamaWardenNVMLBlind
+        expr: llama_warden_nvml_up == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot read its GPUs"
+          runbook: docs/alerts.md#llamawardennvmlblind
