@@ -107,8 +107,10 @@ func (b Build) mayTake(given setting, err error) bool {
 	})
 }
 
-// shortDrafts lowered the default length of a draft from 16 tokens.
-const shortDrafts Change = 9235
+const (
+	shortDrafts        Change = 9235 // 3 tokens by default; before: 16
+	namedProjectorKept Change = 9796 // --no-mmproj stops only the one that -hf would fetch
+)
 
 func (b Build) defaults() *state {
 	s := &state{
@@ -179,6 +181,9 @@ func (s *state) resolveMemory(env []string) {
 	s.Slots = max(s.Slots, 1)
 	if s.UBatch <= 0 {
 		s.UBatch = s.Batch
+	}
+	if !s.ProjectorAuto && !b.Has(namedProjectorKept) {
+		s.Projector = Source{}
 	}
 	s.Mmap = s.Mmap && !s.directIO
 	_, noGraphs := LookupEnv(env, disableGraphsVariable)

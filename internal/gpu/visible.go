@@ -1,0 +1,60 @@
+package gpu
+
+import (
+	"cmp"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// Selection is how a program's environment picks and orders its CUDA devices.
+type Selection struct {
+	Order    string // CUDA_DEVICE_ORDER
+	Visible  string // CUDA_VISIBLE_DEVICES
+	Filtered bool   // it is set; an empty one hides every card
+}
+
+// Apply returns the cards that CUDA would call device 0, 1 and so on. NVIDIA
+// does not say how it ranks cards by speed, so with unlike cards the default
+// order is a guess, to be checked against what the program reports.
+func (s Selection) Apply(cards []Card) []Card {
+	ordered := slices.Clone(cards)
+	slices.SortStableFunc(ordered, func(a, b Card) int {
+		if s.Order == "PCI_BUS_ID" {
+			return cmp.Compare(a.PCI, b.PCI)
+		}
+		return cmp.Or(b.Major-a.Major, b.Minor-a.Minor, cmp.Compare(a.PCI, b.PCI))
+	})
+	if !s.Filtered {
+		return ordered
+	}
+	var visible []Card
+	for entry := range strings.SplitSeq(s.Visible, ",") {
+		i := lookup(ordered, strings.TrimSpace(entry))
+		if i < 0 {
+			break // a bad entry hides itself and all after it; a MIG instance is not a card
+		}
+		if slices.ContainsFunc(visible, func(c Card) bool { return c.UUID == ordered[i].UUID }) {
+			return nil // CUDA refuses to start
+		}
+		visible = append(visible, ordered[i])
+	}
+	return visible
+}
+
+// lookup finds the card that an index or a unique prefix of a UUID names, or returns -1.
+func lookup(cards []Card, entry string) int {
+	if strings.HasPrefix(entry, "GPU-") {
+		named := func(c Card) bool { return strings.HasPrefix(c.UUID, entry) }
+		i := slices.IndexFunc(cards, named)
+		if slices.ContainsFunc(cards[i+1:], named) {
+			return -1
+		}
+		return i
+	}
+	digits := strings.TrimSuffix(entry, strings.TrimLeft(entry, "0123456789"))
+	if i, err := strconv.Atoi(digits); err == nil && i < len(cards) {
+		return i
+	}
+	return -1
+}
