@@ -1,0 +1,41 @@
+// Package diagnosis decides why a server died. It is pure: evidence in, a cause out.
+package diagnosis
+
+// Cause is why a server stopped. Its text is what logs, metrics, status and explain show.
+type Cause string
+
+// The causes that a log alone can show.
+const (
+	OOMLoad    Cause = "oom-load"
+	OOMRuntime Cause = "oom-runtime"
+	OOMHost    Cause = "oom-host"
+	DeviceLost Cause = "device-lost"
+	BadModel   Cause = "bad-model"
+	BadArgs    Cause = "bad-args"
+	PortInUse  Cause = "port-in-use"
+	RPCLost    Cause = "rpc-lost"
+	Crash      Cause = "crash"
+	Benign     Cause = "benign"
+)
+
+// The causes that only a supervisor tells apart.
+const (
+	Hang    Cause = "hang"
+	Leak    Cause = "leak"
+	Killed  Cause = "killed"
+	Missing Cause = "missing" // a file, download or device that may yet appear
+)
+
+// Causes returns every cause.
+func Causes() []Cause {
+	return []Cause{
+		OOMLoad, OOMRuntime, OOMHost, DeviceLost, BadModel, BadArgs, PortInUse, RPCLost, Crash, Benign,
+		Hang, Leak, Killed, Missing,
+	}
+}
+
+// Memory reports whether a smaller configuration is the cure. For a leak it is not.
+func (c Cause) Memory() bool { return c == OOMLoad || c == OOMRuntime || c == OOMHost }
+
+// Permanent reports whether starting again at once would fail in the same way.
+func (c Cause) Permanent() bool { return c == BadModel || c == BadArgs || c == PortInUse }
