@@ -16,12 +16,11 @@ import (
 type front struct {
 	prefix string
 	keys   []string
-	router bool
 	tls    *tls.Config // nil for plain HTTP
 }
 
 func newFront(s llama.Service) (*front, error) {
-	f := &front{prefix: s.APIPrefix, keys: s.APIKeys, router: s.Router}
+	f := &front{prefix: s.APIPrefix, keys: s.APIKeys}
 	if s.TLSCert == "" || s.TLSKey == "" { // llama-server ignores one without the other
 		return f, nil
 	}

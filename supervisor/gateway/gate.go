@@ -28,15 +28,26 @@ type gate struct {
 	limit   int       // of tickets in flight
 	timeout time.Duration
 
-	queue    []*ticket // by order
-	inFlight map[*ticket]struct{}
-	issued   uint64
-	guests   int // in the queue
-	risky    int // in flight
-	solo     *ticket
-	drainers []chan struct{}
+	queue           []*ticket // by order
+	inFlight        map[*ticket]struct{}
+	issued          uint64
+	waiting, flying headcount
+	solo            *ticket
+	drainers        []chan struct{}
 
 	heldSince, unreachable, lastActive time.Time
+}
+
+// headcount counts the tickets to which special rules apply.
+type headcount struct{ guests, risky int }
+
+func (h *headcount) add(t *ticket, n int) {
+	if t.guest {
+		h.guests += n
+	}
+	if t.kind.risky() {
+		h.risky += n
+	}
 }
 
 func newGate(socket string) *gate {
@@ -53,8 +64,8 @@ func newGate(socket string) *gate {
 func (g *gate) tryEnter(t *ticket, want phase) (*upstream, phase) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	overtakes := t.kind.risky() && len(g.queue) > 0
-	if g.phase != want || len(g.inFlight) >= g.limit || overtakes || g.excluded(t) {
+	overtakes := t.kind.risky() && g.waiting.risky > 0
+	if g.phase != want || !g.fits(t) || overtakes || g.excluded(t) {
 		return nil, g.phase
 	}
 	g.stamp(t)
@@ -92,9 +103,9 @@ func (g *gate) enter(ctx context.Context, t *ticket) (*upstream, error) {
 func (g *gate) enqueue(t *ticket) *apiError {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	full := len(g.queue)-g.guests >= maxWaiting
+	full := len(g.queue)-g.waiting.guests >= maxWaiting
 	if t.guest {
-		full = g.guests >= maxWaitingGuests
+		full = g.waiting.guests >= maxWaitingGuests
 	}
 	switch {
 	case g.phase == loading:
@@ -112,9 +123,7 @@ func (g *gate) enqueue(t *ticket) *apiError {
 	t.called = make(chan struct{})
 	at, _ := slices.BinarySearchFunc(g.queue, t, func(a, b *ticket) int { return cmp.Compare(a.order, b.order) })
 	g.queue = slices.Insert(g.queue, at, t)
-	if t.guest {
-		g.guests++
-	}
+	g.waiting.add(t, 1)
 	g.dispatch()
 	return nil
 }
@@ -156,9 +165,7 @@ func (g *gate) leave(t *ticket) {
 	}
 	g.stamp(t)
 	delete(g.inFlight, t)
-	if t.kind.risky() {
-		g.risky--
-	}
+	g.flying.add(t, -1)
 	if g.solo == t {
 		g.solo = nil
 	}
@@ -187,25 +194,26 @@ func (g *gate) stamp(t *ticket) {
 	}
 }
 
+// fits reports whether there is a connection for t. Guests get half at most.
+func (g *gate) fits(t *ticket) bool {
+	return len(g.inFlight) < g.limit && (!t.guest || 2*g.flying.guests < g.limit)
+}
+
 // excluded reports whether t must wait so that a suspect can run alone.
 func (g *gate) excluded(t *ticket) bool {
-	return t.kind.risky() && (g.solo != nil || t.alone && g.risky > 0)
+	return t.kind.risky() && (g.solo != nil || t.alone && g.flying.risky > 0)
 }
 
 func (g *gate) admit(t *ticket) {
 	g.inFlight[t] = struct{}{}
-	if t.kind.risky() {
-		g.risky++
-	}
+	g.flying.add(t, 1)
 	if t.alone {
 		g.solo = t
 	}
 }
 
 func (g *gate) dequeued(t *ticket, server *upstream, refusal *apiError) {
-	if t.guest {
-		g.guests--
-	}
+	g.waiting.add(t, -1)
 	t.call(server, refusal)
 }
 
@@ -216,7 +224,7 @@ func (g *gate) dispatch() {
 		blocked := false
 		g.queue = slices.DeleteFunc(g.queue, func(t *ticket) bool {
 			blocked = blocked || g.excluded(t)
-			if len(g.inFlight) >= g.limit || blocked && t.kind.risky() {
+			if !g.fits(t) || blocked && t.kind.risky() {
 				return false
 			}
 			g.admit(t)

@@ -31,6 +31,7 @@ func (g *Gateway) handle(w http.ResponseWriter, r *http.Request) {
 	x.ticket.oversize = x.body.rest != nil
 
 	if x.route.kind == health || x.barred() {
+		x.ticket.kind = lookup // whatever it asks for, the server does no work
 		x.serveAtOnce()
 	} else {
 		x.forward()

@@ -49,7 +49,7 @@ func (g *gate) down(blame Blame) {
 	g.server, g.unreachable = newUpstream(dead.socket), time.Time{}
 	g.beginHolding()
 	clear(g.inFlight)
-	g.risky, g.solo = 0, nil
+	g.flying, g.solo = headcount{}, nil
 	g.refuse(func(t *ticket) *apiError {
 		if t.lostTo != dead {
 			return nil

@@ -55,7 +55,7 @@ func (x *exchange) relayWhole(ctx context.Context, r *reply) error {
 	}
 
 	tail := answer.tail(errorSize)
-	if x.front.router && x.route.kind.risky() && routerFailure().Match(tail) {
+	if r.ContentLength < 0 && x.route.kind.risky() && routerFailure().Match(tail) {
 		return errModelDied
 	}
 	if x.route.kind == inference {
