@@ -52,7 +52,7 @@ func (l *ledger) add(e *Event) {
 			*l = ledger{}
 		}
 		l.dryRun = true
-	case DryRunEnded:
+	case DryRunEnded, DryRunRejected:
 		l.dryRun = false
 	case DraftBegun, SlotsBegun:
 		l.stage = e.Kind

@@ -37,6 +37,7 @@ const (
 	ModelOpened                    // any program has read a model's header
 	DryRunBegun                    // --fit starts to rehearse the load
 	DryRunEnded                    // it is over, well or badly
+	DryRunRejected                 // it is over, because no context could be made
 	DeviceUsed                     // the model will be placed on Device
 	UsesROCm                       // "CUDA" in other lines means ROCm
 	CPUFallback                    // the GPU backend could not start
@@ -83,6 +84,7 @@ const (
 	Interrupted    // a second signal cut the stop short
 	Killed         // a parent reports SIGKILL
 	Died           // a parent reports another fatal signal
+	NoContext      // the model loaded, and its context could not be made
 	LoadFailed
 	ComputeFailed // one request failed, and the process lives
 )
@@ -91,7 +93,9 @@ const (
 func (k Kind) Failure() bool { return k > Recovered }
 
 // Fatal reports whether a run ends after an event of this kind.
-func (k Kind) Fatal() bool { return k == HostKilled || k == LoadFailed || k.unqueued() }
+func (k Kind) Fatal() bool {
+	return k == HostKilled || k == NoContext || k == LoadFailed || k.unqueued()
+}
 
 // unqueued kinds bypass the server's log thread, so lines logged earlier may be printed after them.
 func (k Kind) unqueued() bool { return k == RPCLost || GPUAbort <= k && k <= Died }

@@ -44,8 +44,8 @@ func (s *Summary) Add(e Event) {
 func (s *Summary) addLoad(e *Event) {
 	s.load.add(e)
 	s.onCPU = s.onCPU || e.Kind == CPUFallback
-	s.announces = s.announces || e.Kind == LoadBegun || e.Kind == WarmingUp
-	if s.announces {
+	s.announces = s.announces || e.Kind == LoadBegun
+	if e.Kind == LoadBegun || e.Kind == WarmingUp {
 		s.phase = Loading
 	}
 }
@@ -66,10 +66,8 @@ func (s *Summary) addStep(e *Event) {
 	case Allocated:
 		s.forget(func(f *Event) bool { return f.Kind == AllocFailed && f.Phase != Loading })
 		s.rocm = s.rocm || strings.HasPrefix(e.Device, "ROCm")
-	case DryRunEnded:
-		for i := range s.failures {
-			s.failures[i].DryRun = !s.failures[i].Kind.unqueued()
-		}
+	case DryRunEnded, DryRunRejected:
+		s.endDryRun(e)
 	case Slept:
 		s.asleep = true
 	case Woke:
@@ -84,6 +82,16 @@ func (s *Summary) addStep(e *Event) {
 	case UsesROCm:
 		s.rocm = true
 	default:
+	}
+}
+
+func (s *Summary) endDryRun(e *Event) {
+	if e.Kind == DryRunRejected && len(s.failures) == 0 {
+		// A dry run allocates next to nothing, so what stops it is the settings.
+		s.failures = append(s.failures, Event{Kind: BadArgs, Reason: e.Reason})
+	}
+	for i := range s.failures {
+		s.failures[i].DryRun = !s.failures[i].Kind.unqueued()
 	}
 }
 

@@ -18,7 +18,7 @@ import (
 //	{pci}     a PCI address
 //	{flag}    an option's name
 //	{*}       anything short, up to the text that follows
-//	{end}     the end of the line; {status} the rest of a line that ends in an HTTP status
+//	{end}     the end of the line; {status} the rest of a line that has an HTTP status
 type template struct {
 	lead   hole   // read backwards from the anchor
 	anchor string // the first literal, at least a window long
@@ -60,6 +60,7 @@ var holeNames = [...]string{
 const (
 	maxWord   = 96  // a device named after a host and port
 	maxGap    = 160 // what {*} may skip
+	maxPath   = 512 // what {status} may skip
 	maxDigits = 15  // under a PiB, so that sums cannot overflow
 )
 
@@ -130,7 +131,7 @@ func (s step) read(text []byte, e *Event) (rest []byte, ok bool) {
 	case holeEnd:
 		return nil, atEnd(text)
 	case holeStatus:
-		return nil, endsInStatus(text)
+		return nil, hasStatus(text)
 	default:
 		return s.readNumber(text, e)
 	}
@@ -254,13 +255,16 @@ func atEnd(text []byte) bool {
 	return len(text) == 0 || text[0] < ' ' || hasPrefix(text, `\n`) || hasPrefix(text, `\r`)
 }
 
-func endsInStatus(text []byte) bool {
-	if bytes.HasSuffix(bytes.TrimRight(text, "\r\n"), []byte(`"}`)) {
-		text, _, _ = bytes.Cut(text, []byte(`\n"`)) // Docker's JSON log file
+// hasStatus looks for three digits that stand alone, as an HTTP status does.
+func hasStatus(text []byte) bool {
+	text = text[:min(len(text), maxPath)]
+	for i := 0; i+3 < len(text); i++ {
+		if text[i] == ' ' && isDigit(text[i+1]) && isDigit(text[i+2]) && isDigit(text[i+3]) &&
+			(i+4 == len(text) || !inDevice(text[i+4])) {
+			return true
+		}
 	}
-	text = bytes.TrimRight(text, " \r\n")
-	n := len(text) - len(" 200")
-	return n >= 0 && text[n] == ' ' && isDigit(text[n+1]) && isDigit(text[n+2]) && isDigit(text[n+3])
+	return false
 }
 
 func skipSpaces(text []byte) []byte {

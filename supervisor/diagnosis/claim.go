@@ -43,6 +43,7 @@ var precedence = [...]struct {
 	{logparse.Killed, Killed, "SIGKILL ended it"},
 	{logparse.Died, Crash, ""},
 	{logparse.NeedsMainModel, BadModel, ""},
+	{logparse.NoContext, Crash, "the context could not be made, and the log does not say why"},
 	{logparse.LoadFailed, Crash, "the load failed, and the log does not say why"},
 	{logparse.ComputeFailed, Crash, "decoding failed, and the log does not say why"},
 }
@@ -77,7 +78,7 @@ func relevant(all []logparse.Event) []logparse.Event {
 		case !f.DryRun:
 			actual = append(actual, f)
 			explained = explained || f.Kind < logparse.Aborted
-			failed = failed || f.Kind == logparse.LoadFailed
+			failed = failed || f.Kind.Fatal()
 		case f.Kind == logparse.BadArgs || f.Kind == logparse.BadModel || f.Kind == logparse.Missing:
 			rehearsed = append(rehearsed, f)
 		}
@@ -97,7 +98,7 @@ func (c *Claim) refine(first logparse.Event, failures []logparse.Event, log *log
 	case logparse.OutOfMemory:
 		c.shortage(merge(failures, logparse.OutOfMemory, logparse.ErrorSite), cmp.Or(site.Phase, log.Phase(), logparse.Serving))
 	case logparse.AllocFailed:
-		stage := merge(failures, logparse.AllocFailed, logparse.LoadFailed, logparse.ComputeFailed)
+		stage := merge(failures, logparse.AllocFailed, logparse.NoContext, logparse.LoadFailed, logparse.ComputeFailed)
 		c.shortage(stage, cmp.Or(stage.Phase, log.Phase(), logparse.Loading))
 	case logparse.HostExhausted:
 		c.shortage(merge(failures, logparse.HostExhausted), 0)

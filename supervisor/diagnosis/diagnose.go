@@ -115,7 +115,8 @@ func (e *Evidence) atLoad(claim Claim) Diagnosis {
 // afterReady judges a server whose log anyone could have written. A claim stands only if the server died
 // as it would have of that failure, and the samples do not contradict it.
 func (e *Evidence) afterReady(claim Claim) Diagnosis {
-	waking := e.Log.Phase() == logparse.Loading
+	_, wakes := e.Log.Sleeps()
+	waking := wakes > 0 && e.Log.Phase() == logparse.Loading
 	working := e.Busy || waking || e.Log.LongestPending() > 0
 	aborted := e.Exit.Signal == syscall.SIGABRT
 	switch {
@@ -185,7 +186,9 @@ func (e *Evidence) silentDeath(claim Claim, waking bool) Diagnosis {
 
 // unexplained reports whether the log gives no reason that rules memory out.
 func unexplained(claim Claim) bool {
-	return slices.Contains([]logparse.Kind{0, logparse.GPUAbort, logparse.LoadFailed, logparse.Died, logparse.ComputeFailed}, claim.Kind)
+	return slices.Contains([]logparse.Kind{
+		0, logparse.GPUAbort, logparse.Died, logparse.NoContext, logparse.LoadFailed, logparse.ComputeFailed,
+	}, claim.Kind)
 }
 
 // checked returns the claim, unless it blames a device that the driver can still read.
