@@ -64,7 +64,9 @@ func (b Build) sectionSettings(section *ini.Section, path string) []setting {
 
 func (b Build) optionOfVariable(name string) *option {
 	for _, o := range options {
-		if slices.ContainsFunc(b.entries(o), func(entry *helpEntry) bool { return entry.env == name }) {
+		if slices.ContainsFunc(b.entries(o), func(entry *helpEntry) bool {
+			return entry.env == name || entry.twoWay() && entry.negatedEnv() == name
+		}) {
 			return o
 		}
 	}
