@@ -5,31 +5,28 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"llama-warden/internal/llama"
 )
 
-// Selection is how a program's environment picks and orders its CUDA devices.
-type Selection struct {
-	Order    string // CUDA_DEVICE_ORDER
-	Visible  string // CUDA_VISIBLE_DEVICES
-	Filtered bool   // it is set; an empty one hides every card
-}
-
-// Apply returns the cards that CUDA would call device 0, 1 and so on. NVIDIA
-// does not say how it ranks cards by speed, so with unlike cards the default
-// order is a guess, to be checked against what the program reports.
-func (s Selection) Apply(cards []Card) []Card {
+// Visible returns the cards that CUDA would call device 0, 1 and so on, in a
+// program with this environment. NVIDIA does not say how it ranks cards by
+// speed, so with unlike cards the default order is a guess.
+func Visible(cards []Card, env []string) []Card {
+	order, _ := llama.LookupEnv(env, "CUDA_DEVICE_ORDER")
+	filter, filtered := llama.LookupEnv(env, "CUDA_VISIBLE_DEVICES")
 	ordered := slices.Clone(cards)
 	slices.SortStableFunc(ordered, func(a, b Card) int {
-		if s.Order == "PCI_BUS_ID" {
+		if order == "PCI_BUS_ID" {
 			return cmp.Compare(a.PCI, b.PCI)
 		}
 		return cmp.Or(b.Major-a.Major, b.Minor-a.Minor, cmp.Compare(a.PCI, b.PCI))
 	})
-	if !s.Filtered {
+	if !filtered {
 		return ordered
 	}
 	var visible []Card
-	for entry := range strings.SplitSeq(s.Visible, ",") {
+	for entry := range strings.SplitSeq(filter, ",") {
 		i := lookup(ordered, strings.TrimSpace(entry))
 		if i < 0 {
 			break // a bad entry hides itself and all after it; a MIG instance is not a card

@@ -58,7 +58,8 @@ func TestProbeDatesThePackagedBuilds(t *testing.T) {
 	want := map[rig.Build][2]int{rig.CUDA6800: {6778, 6809}, rig.CUDA7880: {7864, 7887}, rig.CPU9222: {9193, 9234}}
 	for name, number := range packaged {
 		b := probed(t, name)
-		assert.Equal(t, want[name], [2]int{b.First, b.Last})
+		assert.Equal(t, want[name][0], b.First)
+		assert.Equal(t, want[name][1], b.Last)
 		assert.Equal(t, name == rig.CPU9222, b.hidesPromptsAtLevel4())
 		for _, mark := range landmarks {
 			assert.Equal(t, mark.build <= number, b.help.mentions(mark.flag, mark.phrase), "%s: %v", name, mark)

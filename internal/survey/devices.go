@@ -70,7 +70,11 @@ func overcommits(l llama.Launch) bool {
 }
 
 // checkPresent fails for a lost card that the launch would use, and for a device that it names in vain.
-func checkPresent(l llama.Launch, devices []estimator.Device, sample gpu.Sample, complete bool) error {
+func checkPresent(l llama.Launch, devices []estimator.Device, sample gpu.Sample, found listing) error {
+	anyLost := slices.ContainsFunc(sample.Cards, func(c gpu.Card) bool { return c.Lost })
+	if anyLost && found.usesCUDA && len(found.devices) == 0 && wantsGPU(l) {
+		return fmt.Errorf("%w: the driver has lost a GPU, and CUDA cannot start", ErrUnavailable)
+	}
 	var present []string
 	for _, d := range devices {
 		present = append(present, d.Name)
@@ -79,7 +83,7 @@ func checkPresent(l llama.Launch, devices []estimator.Device, sample gpu.Sample,
 		}
 	}
 	for _, name := range slices.Concat(l.Spec.Devices, l.Spec.Draft.Devices) {
-		if complete && !names(present, name) && !strings.EqualFold(name, "BLAS") {
+		if found.complete && !names(present, name) && !strings.EqualFold(name, "BLAS") {
 			return fmt.Errorf("%w: there is no %s; llama-server sees %s", ErrUnavailable, name, cmp.Or(strings.Join(present, ", "), "no GPU"))
 		}
 	}
@@ -89,12 +93,9 @@ func checkPresent(l llama.Launch, devices []estimator.Device, sample gpu.Sample,
 // notes are what the user should hear about the devices.
 func notes(l llama.Launch, found listing, sample gpu.Sample, devices []estimator.Device) []string {
 	var notes []string
-	chosen := selection(l.Env)
-	hidden := chosen.Filtered && (chosen.Visible == "" || chosen.Visible == "-1")
-	wantsGPU := l.Spec.GPULayers > 0 && (l.Spec.Devices == nil || len(l.Spec.Devices) > 0) && !hidden
 	hasLocal := slices.ContainsFunc(devices, func(d estimator.Device) bool { return d.Backend != estimator.RPC })
 	switch {
-	case l.Build.Path == "" || hasLocal || !wantsGPU:
+	case l.Build.Path == "" || hasLocal || !wantsGPU(l):
 	case !found.complete:
 		notes = append(notes, "llama-server did not list its devices"+because(found.trouble))
 	case found.trouble != "" || found.usesCUDA || shipsCUDA(l.Build):
@@ -106,6 +107,12 @@ func notes(l llama.Launch, found listing, sample gpu.Sample, devices []estimator
 		notes = append(notes, "GGML_CUDA_ENABLE_UNIFIED_MEMORY is set, so what does not fit will be slow instead of failing")
 	}
 	return notes
+}
+
+func wantsGPU(l llama.Launch) bool {
+	visible, filtered := llama.LookupEnv(l.Env, "CUDA_VISIBLE_DEVICES")
+	hidden := filtered && (visible == "" || visible == "-1")
+	return l.Spec.GPULayers > 0 && (l.Spec.Devices == nil || len(l.Spec.Devices) > 0) && !hidden
 }
 
 func because(reason string) string {

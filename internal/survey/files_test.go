@@ -16,7 +16,7 @@ import (
 	"llama-warden/test/rig"
 )
 
-func assumed(t *testing.T, number int, env []string, line string) llama.Launch {
+func assumed(t testing.TB, number int, env []string, line string) llama.Launch {
 	t.Helper()
 	l, err := llama.Parse(llama.Assume(number), strings.Fields(line), env)
 	require.NoError(t, err)

@@ -14,7 +14,7 @@ import (
 
 const MiB = bytesize.MiB
 
-func probed(t *testing.T, server string, env []string, line string) llama.Launch {
+func probed(t testing.TB, server string, env []string, line string) llama.Launch {
 	t.Helper()
 	build, err := llama.Probe(t.Context(), server, env, "")
 	require.NoError(t, err)
@@ -63,7 +63,7 @@ func TestJoinCardsCorrectsAWrongGuess(t *testing.T) {
 		{Name: "CUDA0", Description: "old", Total: 24000 * MiB, Free: 19700 * MiB},
 		{Name: "CUDA1", Description: "new MIG 1g.6gb", Total: 6000 * MiB, Free: 5900 * MiB},
 	}
-	joinCards(devices, gpu.Selection{Visible: "1,MIG-x", Filtered: true}, sample, sample)
+	joinCards(devices, []string{"CUDA_VISIBLE_DEVICES=1,MIG-x"}, sample, sample)
 	assert.Equal(t, []string{"2", ""}, []string{devices[0].UUID, devices[1].UUID})
 }
 

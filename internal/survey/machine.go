@@ -50,7 +50,7 @@ func (s *Surveyor) Machine(ctx context.Context, l llama.Launch) (estimator.Machi
 	if !found.complete {
 		host.Certain = false // weights that seem bound for the host may have a device after all
 		if found.usesCUDA || l.Build.Path == "" || l.Build.Opaque() {
-			found.devices = expectedDevices(selection(l.Env), sample)
+			found.devices = expectedDevices(l.Env, sample)
 		}
 	}
 	var local []estimator.Device
@@ -61,7 +61,7 @@ func (s *Surveyor) Machine(ctx context.Context, l llama.Launch) (estimator.Machi
 	}
 	machine := estimator.Machine{Devices: append(remoteDevices(workers, l.Build, local, sample), local...), Host: host}
 	machine.Notes = notes(l, found, sample, machine.Devices)
-	return machine, checkPresent(l, machine.Devices, sample, found.complete)
+	return machine, checkPresent(l, machine.Devices, sample, found)
 }
 
 // local returns the server's own devices, from memory if it can, and a fresh sample.

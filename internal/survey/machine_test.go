@@ -27,7 +27,7 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-func surveyor(t *testing.T, sim *rig.Sim) *Surveyor {
+func surveyor(t testing.TB, sim *rig.Sim) *Surveyor {
 	for _, variable := range sim.Env() {
 		name, value, _ := strings.Cut(variable, "=")
 		t.Setenv(name, value)
@@ -37,7 +37,7 @@ func surveyor(t *testing.T, sim *rig.Sim) *Surveyor {
 	return s
 }
 
-func machine(t *testing.T, s *Surveyor, l llama.Launch) estimator.Machine {
+func machine(t testing.TB, s *Surveyor, l llama.Launch) estimator.Machine {
 	t.Helper()
 	m, err := s.Machine(t.Context(), l)
 	require.NoError(t, err)
@@ -187,4 +187,13 @@ func TestAnUnknownServerIsGivenNVMLsCards(t *testing.T) {
 	sim := rig.NewSim(t, rig.RTX3060)
 	m := machine(t, surveyor(t, sim), probed(t, put(t, t.TempDir()+"/server", "#!/bin/sh\n"), sim.Env(), ""))
 	assert.Equal(t, []any{12038 * MiB, false, false}, []any{m.Devices[0].Free, m.Devices[0].Certain, m.Host.Certain})
+}
+
+func BenchmarkMachineCached(b *testing.B) {
+	sim := rig.NewSim(b, rig.RTX3060, rtx4090)
+	s, l := surveyor(b, sim), probed(b, rig.Server(b, rig.CUDA7880), sim.Env(), "")
+	machine(b, s, l)
+	for b.Loop() {
+		machine(b, s, l)
+	}
 }

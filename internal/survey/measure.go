@@ -30,7 +30,7 @@ func (s *Surveyor) measure(ctx context.Context, l llama.Launch, before gpu.Sampl
 			return result, before
 		}
 		after := s.sample(ctx)
-		joinCards(result.devices, selection(l.Env), before, after)
+		joinCards(result.devices, l.Env, before, after)
 		unsettled := false
 		for i := range result.devices {
 			d := &result.devices[i]
@@ -71,8 +71,8 @@ func (d listed) contextCost(uuid string, before, after gpu.Sample) (bytesize.Byt
 // joinCards finds the card behind each CUDA device, since a listing gives no
 // address. It takes the first of that name and size in CUDA's expected order,
 // unless free memory rules that one out. A MIG instance matches no card.
-func joinCards(devices []listed, chosen gpu.Selection, before, after gpu.Sample) {
-	expected := chosen.Apply(after.Cards)
+func joinCards(devices []listed, env []string, before, after gpu.Sample) {
+	expected := gpu.Visible(after.Cards, env)
 	var taken []string
 	for i := range devices {
 		d := &devices[i]
@@ -97,19 +97,12 @@ func joinCards(devices []listed, chosen gpu.Selection, before, after gpu.Sample)
 }
 
 // expectedDevices stands in for a listing that failed.
-func expectedDevices(chosen gpu.Selection, sample gpu.Sample) []listed {
+func expectedDevices(env []string, sample gpu.Sample) []listed {
 	var devices []listed
-	for i, card := range chosen.Apply(sample.Cards) {
+	for i, card := range gpu.Visible(sample.Cards, env) {
 		devices = append(devices, listed{Name: fmt.Sprint("CUDA", i), Description: card.Name, UUID: card.UUID})
 	}
 	return devices
-}
-
-func selection(env []string) gpu.Selection {
-	var chosen gpu.Selection
-	chosen.Order, _ = llama.LookupEnv(env, "CUDA_DEVICE_ORDER")
-	chosen.Visible, chosen.Filtered = llama.LookupEnv(env, "CUDA_VISIBLE_DEVICES")
-	return chosen
 }
 
 // cardOf returns the zero Card if the sample has no such card.
