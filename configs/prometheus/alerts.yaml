@@ -4,7 +4,11 @@ groups:
   - name: llama-warden
     rules:
       - alert: LlamaWardenVRAMDrift
-        expr: llama_warden_vram_drift_bytes > 128 * 1024 * 1024 and llama_warden_vram_drift_rate_bytes_per_second > 0
+        # It looks back, because each restart that cures a leak resets the drift.
+        expr: |
+          max_over_time(llama_warden_vram_drift_bytes[30m]) > 128 * 1024 * 1024
+          and max_over_time(llama_warden_vram_drift_rate_bytes_per_second[30m]) > 0
+          and changes(llama_warden_vram_drift_bytes[30m]) > 0
         for: 5m
         labels: {severity: warning}
         annotations:

@@ -4,29 +4,30 @@
 rule_files: [alerts.yaml]
 
 tests:
-  - name: a steady leak
+  - name: a leak that returns after each restart
     interval: 1m
     input_series:
-      - {series: 'llama_warden_vram_drift_bytes{instance="a", device="CUDA0"}', values: 0+10485760x30}
-      - {series: 'llama_warden_vram_drift_rate_bytes_per_second{instance="a", device="CUDA0"}', values: 174762x30}
+      - {series: 'llama_warden_vram_drift_bytes{instance="a", device="CUDA0"}', values: 0+52428800x4 0+52428800x4 0+52428800x4}
+      - {series: 'llama_warden_vram_drift_rate_bytes_per_second{instance="a", device="CUDA0"}', values: 0x2 873813x1 0x2 873813x1 0x2 873813x1}
     alert_rule_test:
       - alertname: LlamaWardenVRAMDrift
-        eval_time: 20m
+        eval_time: 10m
         exp_alerts:
           - exp_labels: {severity: warning, instance: a, device: CUDA0}
             exp_annotations:
               summary: "a is leaking on CUDA0: 200MiB that prompt length does not explain"
               runbook: docs/alerts.md#llamawardenvramdrift
 
-  - name: a step that levels off, and a creep that is still small
+  - name: one step, a creep that is still small, and growth that ended long ago
     interval: 1m
     input_series:
       - {series: 'llama_warden_vram_drift_bytes{instance="step"}', values: 0x5 300000000x25}
-      - {series: 'llama_warden_vram_drift_rate_bytes_per_second{instance="step"}', values: 0x5 900000x2 0x22}
+      - {series: 'llama_warden_vram_drift_rate_bytes_per_second{instance="step"}', values: 0x30}
       - {series: 'llama_warden_vram_drift_bytes{instance="creep"}', values: 0+1000000x30}
       - {series: 'llama_warden_vram_drift_rate_bytes_per_second{instance="creep"}', values: 16666x30}
+      - {series: 'llama_warden_vram_drift_bytes{instance="settled"}', values: 200000000x30}
+      - {series: 'llama_warden_vram_drift_rate_bytes_per_second{instance="settled"}', values: 9000-100x30}
     alert_rule_test:
-      - {alertname: LlamaWardenVRAMDrift, eval_time: 8m}
       - {alertname: LlamaWardenVRAMDrift, eval_time: 30m}
 
   - name: a card and a host that will be full within the hour

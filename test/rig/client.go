@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"testing"
 
 	"github.com/tidwall/gjson"
 )
@@ -21,7 +22,23 @@ const (
 )
 
 // An idle connection would pin one of the server's few threads.
-var client = &http.Client{Timeout: Patience, Transport: &http.Transport{DisableKeepAlives: true}}
+var transport = &http.Transport{DisableKeepAlives: true}
+
+// Client makes requests to a server. Its methods are safe from any goroutine.
+type Client struct {
+	// URL is where the server listens, such as "http://127.0.0.1:20000". A test
+	// may add a path prefix to it.
+	URL string
+	// APIKey, once a test sets it, is sent with every request.
+	APIKey string
+
+	t testing.TB
+}
+
+// Connect returns a client for a host and port that no Process stands for.
+func Connect(t testing.TB, address string) *Client {
+	return &Client{t: t, URL: "http://" + address}
+}
 
 // Ready waits until /health says that it serves, and reports false if it ended first.
 func (p *Process) Ready() bool {
@@ -41,26 +58,26 @@ func (p *Process) healthy() bool {
 }
 
 // Get requests a path. If no whole answer comes, the status is 0 and the body is
-// the error. Like every request method here, it is safe from any goroutine.
-func (p *Process) Get(path string) (status int, body string) {
-	return p.request(http.MethodGet, path, "")
+// the error.
+func (c *Client) Get(path string) (status int, body string) {
+	return c.request(http.MethodGet, path, "")
 }
 
 // Post sends JSON to a path, and answers as Get does.
-func (p *Process) Post(path, json string) (status int, body string) {
-	return p.request(http.MethodPost, path, json)
+func (c *Client) Post(path, json string) (status int, body string) {
+	return c.request(http.MethodPost, path, json)
 }
 
-func (p *Process) request(method, path, json string) (status int, body string) {
-	request, err := http.NewRequestWithContext(p.t.Context(), method, p.URL+path, strings.NewReader(json))
+func (c *Client) request(method, path, json string) (status int, body string) {
+	request, err := http.NewRequestWithContext(c.t.Context(), method, c.URL+path, strings.NewReader(json))
 	if err != nil {
 		return 0, err.Error()
 	}
 	request.Header.Set("Content-Type", "application/json")
-	if p.APIKey != "" {
-		request.Header.Set("Authorization", "Bearer "+p.APIKey)
+	if c.APIKey != "" {
+		request.Header.Set("Authorization", "Bearer "+c.APIKey)
 	}
-	response, err := client.Do(request)
+	response, err := (&http.Client{Timeout: Patience, Transport: transport}).Do(request)
 	if err != nil {
 		return 0, err.Error()
 	}
@@ -73,14 +90,14 @@ func (p *Process) request(method, path, json string) (status int, body string) {
 }
 
 // Prompt has the server evaluate a prompt of this many tokens, none of them from its cache.
-func (p *Process) Prompt(tokens int) error {
+func (c *Client) Prompt(tokens int) error {
 	const anySlot = -1
-	return p.complete(anySlot, tokens)
+	return c.complete(anySlot, tokens)
 }
 
-func (p *Process) complete(slot, tokens int) error {
+func (c *Client) complete(slot, tokens int) error {
 	token := strconv.Itoa(ordinaryToken + 1 + slot)
-	status, body := p.Post("/completion", fmt.Sprintf(
+	status, body := c.Post("/completion", fmt.Sprintf(
 		`{"prompt":[%s%s],"id_slot":%d,"n_predict":2,"ignore_eos":true,"cache_prompt":false}`,
 		strings.Repeat(token+",", tokens-1), token, slot))
 	if status != http.StatusOK {

@@ -18,25 +18,20 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-const (
-	// Patience bounds every wait. It is long, because it only ends a test that has already failed.
-	Patience = 3 * time.Minute
+// Patience bounds every wait. It is long, because it only ends a test that has already failed.
+var Patience = 3 * time.Minute
 
+const (
 	pollInterval = 10 * time.Millisecond
 	loggedOutput = 16 << 10
 )
 
 // Process is a running program. It and its descendants are killed when the test ends.
 type Process struct {
-	// URL is where it listens, such as "http://127.0.0.1:20000". A test may add
-	// a path prefix to it.
-	URL string
-	// APIKey, once a test sets it, is sent with every request.
-	APIKey string
+	Client
 	// Env is its whole environment. With it, `llama-warden status` finds this warden and no other.
 	Env []string
 
-	t                      testing.TB
 	cmd                    *exec.Cmd
 	stdout, stderr, output transcript
 	exited                 chan struct{}
@@ -81,7 +76,7 @@ func Run(t testing.TB, env []string, program string, args ...string) *Process {
 // runtime directories of its own, unless env names others.
 func Spawn(t testing.TB, env []string, program string, args ...string) *Process {
 	t.Helper()
-	p := &Process{t: t, Env: append(isolatedEnv(t), env...), cmd: exec.Command(program, args...), exited: make(chan struct{})}
+	p := &Process{Client: Client{t: t}, Env: append(isolatedEnv(t), env...), cmd: exec.Command(program, args...), exited: make(chan struct{})}
 	p.cmd.Env = p.Env
 	p.cmd.Stdout, p.cmd.Stderr = io.MultiWriter(&p.stdout, &p.output), io.MultiWriter(&p.stderr, &p.output)
 	p.cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGKILL}

@@ -60,13 +60,18 @@ func Installed(t testing.TB, path ...string) string {
 	t.Helper()
 	full := filepath.Join(Root(t), ".rig", filepath.Join(path...))
 	if _, err := os.Stat(full); err != nil {
-		const advice = "%s is not installed: run `make rig`, which needs micromamba, mamba or conda"
-		if os.Getenv("WARDEN_REQUIRE_RIG") == "1" {
-			t.Fatalf(advice, full)
-		}
-		t.Skipf(advice, full)
+		Missing(t, full+" is not installed: run `make rig`, which needs micromamba, mamba or conda")
 	}
 	return full
+}
+
+// Missing ends a test that lacks something it needs: it is skipped, or fails if WARDEN_REQUIRE_RIG is 1.
+func Missing(t testing.TB, advice string) {
+	t.Helper()
+	if os.Getenv("WARDEN_REQUIRE_RIG") == "1" {
+		t.Fatal(advice)
+	}
+	t.Skip(advice)
 }
 
 // Server returns the path of a build's llama-server.

@@ -1,0 +1,55 @@
+//go:build cgo
+
+package gpucheck
+
+import (
+	"flag"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"llama-warden/test/rig"
+)
+
+// The server's flags follow these, after "--".
+var (
+	warden = flag.String("warden", "", "check this llama-warden against the machine's GPUs")
+	server = flag.String("server", "", "a CUDA build of llama-server; by default, the one on PATH")
+	model  = flag.String("model", "", "a GGUF file whose predicted peak to check")
+)
+
+// TestGPU checks the machine's cards if it is given -warden. Otherwise it runs
+// itself on the simulated driver, which tests the check and not a card.
+func TestGPU(t *testing.T) {
+	if *warden == "" {
+		rehearse(t)
+		return
+	}
+	rig.Patience = time.Hour // real loads and full prompts take their time
+
+	// First, while this process has no context to stand in the server's way.
+	if *model != "" {
+		t.Run("peak", checkPeak)
+	} else {
+		t.Log("Give MODEL, and SERVER if llama-server is not on PATH, to check a predicted peak too.")
+	}
+	t.Run("readings", checkReadings)
+}
+
+func rehearse(t *testing.T) {
+	// CUDA lists these two in the opposite order to NVML.
+	sim := rig.NewSim(t, "8192 200 7.5 NVIDIA GeForce RTX 2070", rig.RTX3090)
+	sim.Set("context_mib", 342)
+	sim.Set("neighbour_mib.0", 700)
+	path := "PATH=" + filepath.Dir(rig.Installed(t, "lib", "nvidia-smi")) + ":" + os.Getenv("PATH")
+	check := rig.Run(t, append(sim.Env(), path), os.Args[0], "-test.v", "-warden", rig.Warden(t),
+		"-server", rig.Server(t, rig.CUDA7880), "-model", rig.Model(t, "tiny"), "--", "-c", "8192", "-fa", "off")
+	require.Zero(t, check.Wait())
+	assert.Contains(t, check.Output(), "--- PASS: TestGPU/peak")
+	assert.Contains(t, check.Output(), "--- PASS: TestGPU/readings/CUDA1")
+	assert.Contains(t, check.Output(), "a context costs 342 MiB")
+}
