@@ -94,8 +94,7 @@ func (g group) tightenV1(r *Reading) {
 	}
 	g.limit(r, limit, g.usage("memory.usage_in_bytes", stat, "total_active_file", "total_inactive_file"), false)
 
-	const noLimit = 1 << 62 // version 1 shows a huge number
-	if withSwap := g.amount("memory.memsw.limit_in_bytes", Unlimited); withSwap < noLimit {
+	if withSwap := g.amount("memory.memsw.limit_in_bytes", Unlimited); withSwap < Unlimited { // no limit shows as a huge number
 		r.Swap = min(r.Swap, room(room(withSwap, limit), bytesize.Bytes(stat["total_swap"])))
 	}
 }

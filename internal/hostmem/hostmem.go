@@ -14,8 +14,9 @@ import (
 	"llama-warden/internal/bytesize"
 )
 
-// Unlimited is the LockLimit of a process that may lock all of its memory.
-const Unlimited bytesize.Bytes = math.MaxInt64
+// Unlimited is the LockLimit of a process that may lock all of its memory. It
+// is beyond any machine, yet small enough to add to and print.
+const Unlimited bytesize.Bytes = 1 << 60
 
 // Reading is the host's memory at one moment.
 type Reading struct {
@@ -78,7 +79,7 @@ func lockLimit() bytesize.Bytes {
 	if unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit) != nil {
 		return Unlimited
 	}
-	return bytesize.Bytes(min(limit.Cur, math.MaxInt64))
+	return bytesize.Bytes(min(limit.Cur, uint64(Unlimited)))
 }
 
 // Anonymous returns the memory of a process that no file backs, in RAM or in

@@ -3,7 +3,9 @@ package llama
 import (
 	"bytes"
 	"context"
+	"errors"
 	"os/exec"
+	"runtime"
 	"slices"
 	"strings"
 	"syscall"
@@ -28,7 +30,13 @@ func Ask(ctx context.Context, program string, env []string, args ...string) (Ans
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 	cmd.WaitDelay = time.Second
+
+	runtime.LockOSThread() // Pdeathsig follows the thread
+	defer runtime.UnlockOSThread()
 	err := cmd.Run()
+	if errors.Is(err, exec.ErrWaitDelay) { // it succeeded, but a wrapper's other child holds the pipes
+		err = nil
+	}
 	return Answer{Stdout: stdout.kept.String(), Stderr: stderr.kept.String()}, err
 }
 

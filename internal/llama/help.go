@@ -16,6 +16,9 @@ type helpEntry struct {
 	text  string // the value's hint and the description, unwrapped
 }
 
+// fewestFlags is well below any real build. A wrapper's short help would date it as ancient.
+const fewestFlags = 80
+
 // parseHelp reads the layout of common_arg::to_string. It returns nil for any other text.
 func parseHelp(text string) help {
 	h := help{}
@@ -25,7 +28,7 @@ func parseHelp(text string) help {
 			h[name] = entry
 		}
 	}
-	if h["--model"] == nil || h["--ctx-size"] == nil {
+	if len(h) < fewestFlags || h["--model"] == nil {
 		return nil
 	}
 	return h

@@ -86,13 +86,14 @@ func layers(o option, at func(*state) *int) *option {
 			value = strings.NewReplacer("auto", "-1", "all", "-2").Replace(value)
 		}
 		n, err := parseInt(value)
-		if n == -1 {
-			s.Typed &^= o.typed
-		}
-		if n < 0 {
+		switch {
+		case n == -1:
 			n = s.build.defaultLayers()
+			s.Typed &^= o.typed
+		case n < 0 && s.build.Has(GPULayerWords):
+			n = AllLayers
 		}
-		*at(s) = n
+		*at(s) = max(n, 0)
 		return err
 	})
 }

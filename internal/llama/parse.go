@@ -3,6 +3,7 @@ package llama
 import (
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 
@@ -76,6 +77,9 @@ func (b Build) interpret(config []setting, env []string, tokens []token) (*state
 	s := b.defaults()
 	if err := s.apply(settings); err != nil {
 		return nil, err
+	}
+	if s.Context < 0 && !b.Opaque() { // the server reads it as billions, and aborts
+		return nil, fmt.Errorf("-c: a context cannot be %d tokens; 0 means the model's training length", s.Context)
 	}
 	s.resolveMemory(env)
 	s.resolveService(env)
@@ -179,6 +183,9 @@ func (s *state) resolveMemory(env []string) {
 		s.Slots, s.UnifiedKV = automaticSlots, true
 	}
 	s.Slots = max(s.Slots, 1)
+	if s.Batch < 0 { // the server reads it as unsigned
+		s.Batch = math.MaxInt32
+	}
 	if s.UBatch <= 0 {
 		s.UBatch = s.Batch
 	}

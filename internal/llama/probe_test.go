@@ -2,6 +2,7 @@ package llama
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"io/fs"
 	"net"
@@ -98,7 +99,15 @@ func TestHelpDecidesVariablesAndFlags(t *testing.T) {
 	assert.Equal(t, []string{"b:2"}, recent.Spec.RPC)
 }
 
-const tinyHelp = `----- common params -----
+// padded adds enough flags for a help text to be taken for a whole one.
+func padded(text string) string {
+	for i := range fewestFlags {
+		text += fmt.Sprintf("--filler-%d N    unused\n", i)
+	}
+	return text
+}
+
+const unusualFlags = `----- common params -----
 
 -c,    --ctx-size, --window N           size of the context
                                         (env: LLAMA_ARG_WINDOW)
@@ -110,7 +119,7 @@ const tinyHelp = `----- common params -----
 `
 
 func TestAForkIsTakenAtItsWord(t *testing.T) {
-	b := identify(tinyHelp, "version: 10470 (abc)")
+	b := identify(padded(unusualFlags), "version: 10470 (abc)")
 	assert.Equal(t, [2]int{4167, 4518}, [2]int{b.First, b.Last})
 	l := mustParse(t, b, "--window 7 -ctk turbo3")
 	assert.Equal(t, []any{7, "turbo3", 9931}, []any{l.Spec.Context, l.Spec.CacheK, l.Service.Port})
@@ -121,7 +130,7 @@ func TestAForkIsTakenAtItsWord(t *testing.T) {
 
 func TestVersionIsTrustedInsideTheRange(t *testing.T) {
 	for _, version := range []string{"version: 4200 (abc)", "noise\nversion: 0.1.0 (build 4200, commit abc)"} {
-		b := identify(tinyHelp, version)
+		b := identify(padded(unusualFlags), version)
 		assert.Equal(t, []int{4200, 4200, 4200}, []int{b.First, b.Number, b.Last})
 	}
 }
@@ -159,6 +168,7 @@ func TestAStandInIsOpaque(t *testing.T) {
 	b, err := Probe(t.Context(), writeFile(t, dir+"/server", "#!/bin/sh\necho usage: none\nexit 2\n"), nil, dir+"/server/not-a-folder")
 	require.NoError(t, err)
 	assert.True(t, b.Opaque())
+	assert.True(t, identify(unusualFlags, "").Opaque(), "a short help dates nothing")
 	assert.False(t, b.Knows(FitFlag))
 	l := mustParse(t, b, "-fa -c 7 -ctk q6_0 -sm graph")
 	assert.Equal(t, []any{On, 7}, []any{l.Spec.FlashAttn, l.Spec.Context})
@@ -195,10 +205,10 @@ func TestFindPassesOverTheWarden(t *testing.T) {
 }
 
 func FuzzHelp(f *testing.F) {
-	f.Add(tinyHelp, "version: 1 (abc)")
-	f.Add(tinyHelp+"-a,\n-\n--no-mmap, --mmap A B (env: \r\n", "version: 99999999999")
+	f.Add(unusualFlags, "version: 1 (abc)")
+	f.Add(unusualFlags+"-a,\n-\n--no-mmap, --mmap A B (env: \r\n", "version: 99999999999")
 	f.Fuzz(func(t *testing.T, helpText, version string) {
-		b := identify(helpText, version)
+		b := identify(padded("")+helpText, version)
 		require.True(t, b.First <= b.Number && b.Number <= b.Last)
 		if l, err := parse(b, "LLAMA_ARG_NO_MMAP=1 -m x -c 1 -fa on --lora-scaled a:1 -np 2"); err == nil {
 			require.Equal(t, l.Args, l.With(l.Spec).Args)
