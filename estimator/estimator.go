@@ -1,12 +1,16 @@
 // Package estimator predicts the memory that llama-server will use, from GGUF headers alone.
+//
+// Weights and caches are arithmetic on tensor shapes. Compute buffers and scratch pools come from
+// replaying the model's graph (package model) through ggml's scheduler and allocator (package ggml)
+// and the CUDA back end's choice of kernels (package cuda). Nothing is fitted to measurements.
 package estimator
 
 import (
-	"cmp"
 	"fmt"
+	"math"
 	"slices"
-	"strings"
 
+	"llama-warden/estimator/model"
 	"llama-warden/internal/bytesize"
 	"llama-warden/internal/gguf"
 	"llama-warden/internal/llama"
@@ -27,104 +31,136 @@ type Model struct {
 	Recurrent            bool // some blocks keep a state of fixed size instead of a KV cache
 }
 
-// HostDevice is the name under which Buffers lists the host.
-const HostDevice = "Host"
-
-// Buffers are the static buffers that llama.cpp reported for one device.
-type Buffers struct {
-	Device             string
-	Model, KV, Compute bytesize.Bytes
-}
-
-// Measured is what a dry run or a live log showed for one Spec.
-type Measured struct {
-	Spec    llama.Spec
-	Devices []Buffers
-	Source  Source
-}
-
 // Estimator answers for one set of files on one build. It is safe for concurrent use.
 type Estimator struct {
-	file *gguf.File
+	build       llama.Build
+	main, draft *loaded
+	projector   *gguf.File
+	encoders    []*model.Encoder
+	calibration *calibration
 }
 
-// New prepares to estimate variations of launch.
-func New(files Files, _ llama.Launch) *Estimator { return &Estimator{file: files.Model} }
-
-func (e *Estimator) number(key string) int64 {
-	return e.file.Metadata.At(e.file.Metadata.Text("general.architecture")+"."+key, 0, 0)
+// New prepares to estimate launch, and variations of its Spec.
+func New(files Files, launch llama.Launch) *Estimator {
+	spec, build := launch.Spec, launch.Build
+	e := &Estimator{build: build, projector: files.Projector}
+	e.main = load(model.Load(files.Model, files.Adapters, spec.KVOverrides, build), spec.Overrides)
+	if files.Draft != nil {
+		e.draft = load(model.Load(files.Draft, nil, spec.KVOverrides, build), spec.Draft.Overrides)
+	}
+	if files.Projector != nil {
+		e.encoders = model.LoadProjector(files.Projector, build)
+	}
+	return e
 }
 
 // Model describes the main model.
 func (e *Estimator) Model() Model {
+	m := e.main
 	return Model{
-		Architecture: e.file.Metadata.Text("general.architecture"), Causal: true,
-		Blocks: int(e.number("block_count")), TrainContext: int(e.number("context_length")), Experts: e.number("expert_count") > 0,
+		Architecture: m.Architecture, Blocks: m.Blocks(), TrainContext: int(m.TrainContext),
+		Experts: m.Experts(), Causal: m.Causal(), Recurrent: m.Recurrent(),
 	}
 }
 
 // Estimate predicts the footprint of spec on devices, which are in the server's default order.
 func (e *Estimator) Estimate(spec llama.Spec, devices []Device) Footprint {
-	m := e.Model()
-	f := Footprint{Context: (cmp.Or(spec.Context, m.TrainContext) + 255) / 256 * 256, Slots: max(spec.Slots, 1), Layers: m.Blocks + 1, FlashAttn: spec.FlashAttn != llama.Off}
-	if f.SlotContext = f.Context; !spec.UnifiedKV {
-		f.SlotContext /= f.Slots
-	}
-	var bounds []float32
-	var total float32
-	for i, d := range devices {
-		share := float32(d.Free)
-		if len(spec.TensorSplit) > 0 {
-			share = append(slices.Clone(spec.TensorSplit), make([]float32, len(devices))...)[i]
+	l := e.tally(spec, devices, options{depth: math.MaxInt32})
+	f := e.calibration.apply(l.footprint(), spec, l.doubted)
+	if l.retriesUnpipelined() {
+		// Peak stays as it is, so that no plan relies on the retry, but it is no reason to refuse.
+		l = e.tally(spec, devices, options{depth: math.MaxInt32, unpipelined: true})
+		for i, u := range l.footprint().Devices {
+			f.Devices[i].Certain = min(f.Devices[i].Certain, u.Certain)
 		}
-		total += share
-		bounds = append(bounds, total)
-		f.Devices = append(f.Devices, Usage{Device: d, Overhead: cmp.Or(d.Context, 256*bytesize.MiB) + d.Correction})
-		f.GPULayers = min(spec.GPULayers, f.Layers)
-	}
-	usage := func(layer int) *Usage {
-		at := float32(layer-f.Layers+f.GPULayers) / float32(f.GPULayers) * total
-		if i := slices.IndexFunc(bounds, func(b float32) bool { return b > at }); i >= 0 && at >= 0 {
-			return &f.Devices[i]
-		}
-		return &Usage{}
-	}
-	for _, t := range e.file.Tensors {
-		layer := m.Blocks
-		_, _ = fmt.Sscanf(t.Name, "blk.%d.", &layer)
-		if t.Name == "token_embd.weight" || strings.Contains(t.Name, "_exps") && slices.Contains(spec.CPUExperts, layer) {
-			f.Host.Mapped += t.Size
-			continue
-		}
-		usage(layer).Model += t.Size
-	}
-	heads := max(e.number("attention.head_count"), 1)
-	k, _ := gguf.ParseType(spec.CacheK)
-	row := k.Bytes(2 * e.number("attention.head_count_kv") * cmp.Or(e.number("attention.key_length"), e.number("embedding_length")/heads))
-	for layer := range f.Layers {
-		u := usage(layer)
-		u.Layers++
-		u.Compute = bytesize.Bytes(spec.UBatch) * 512 * bytesize.KiB
-		if !f.FlashAttn {
-			u.Scratch = bytesize.Bytes(2 * heads * int64(f.SlotContext*spec.UBatch))
-			u.Compute += 2 * u.Scratch
-		}
-		if layer < m.Blocks {
-			u.KV += bytesize.Bytes(row * int64(f.Context))
-		}
-		u.Certain = u.Peak()
 	}
 	return f
 }
 
-// Scratch bounds each device's pool, indexed as Footprint.Devices, while no more than depth cells were ever in use.
-func (e *Estimator) Scratch(spec llama.Spec, devices []Device, _ int) []bytesize.Bytes {
-	var pools []bytesize.Bytes
-	for _, u := range e.Estimate(spec, devices).Devices {
-		pools = append(pools, u.Scratch)
+// Scratch bounds each device's pool, indexed as Footprint.Devices, while no more than depth cells
+// were ever in use. At full depth it is Usage.Scratch, plus whatever a legacy pool keeps but would
+// give back if the card were full.
+func (e *Estimator) Scratch(spec llama.Spec, devices []Device, depth int) []bytesize.Bytes {
+	l := e.tally(spec, devices, options{depth: int64(max(depth, 1)), hoarded: true})
+	pools := make([]bytesize.Bytes, len(l.accounts))
+	for i, a := range l.accounts {
+		pools[i] = a.Scratch
 	}
 	return pools
 }
 
-// Calibrated returns an estimator whose uncertain terms follow the measurement.
-func (e *Estimator) Calibrated(Measured, []Device) *Estimator { return e }
+// options vary a tally in ways that a Spec cannot.
+type options struct {
+	depth       int64 // the most cells in use
+	hoarded     bool  // count what a legacy pool would give back
+	unpipelined bool  // as after a failed first attempt
+	allLogits   bool  // as llama-fit-params reserves them
+}
+
+// tally loads everything in the order in which the server does.
+func (e *Estimator) tally(spec llama.Spec, devices []Device, o options) *ledger {
+	l := &ledger{build: e.build, devices: devices, options: o}
+	l.doubtBuild()
+	predicts := slices.Contains(spec.Draft.Types, "draft-mtp")
+
+	main := l.place(e.main, spec, predicts && e.draft == nil)
+	outputs := main.Slots
+	if !spec.Draft.IsZero() {
+		outputs *= int64(1 + spec.Draft.MaxTokens)
+	}
+	if predicts {
+		main.KeepSnapshots(spec.Draft.MaxTokens)
+	}
+	main.chargeWeights()
+	main.chargeContext(outputs, true)
+	l.describe(main)
+
+	switch {
+	case spec.Draft.IsZero():
+	case e.draft != nil:
+		l.chargeDraft(e.draft, spec, main, predicts)
+	case predicts && e.main.Predicts():
+		spec.CacheK, spec.CacheV = spec.Draft.CacheK, spec.Draft.CacheV
+		main.predictor(spec).chargeContext(main.Slots, false)
+	}
+	if e.projector != nil {
+		l.chargeProjector(e.projector, e.encoders, spec)
+	}
+	l.chargeHost(main)
+	return l
+}
+
+// chargeDraft adds a draft model, which takes the main model's settings where it has none of its own.
+func (l *ledger) chargeDraft(m *loaded, spec llama.Spec, main *run, predicts bool) {
+	d, contexts := spec.Draft, int64(1)
+	spec.GPULayers, spec.Devices, spec.Overrides, spec.CPUExperts = d.GPULayers, d.Devices, d.Overrides, nil
+	spec.CacheK, spec.CacheV, spec.Context = d.CacheK, d.CacheV, int(main.Total)
+	if !l.build.Has(llama.DraftSharesContext) {
+		if spec.Context = d.Context; d.Context <= 0 {
+			spec.Context = int(main.SlotCells)
+		}
+		spec.Slots, spec.Batch, contexts = 1, int(main.SlotCells), main.Slots
+	}
+	draft := l.place(m, spec, predicts)
+	draft.Predict = predicts && m.Predicts()
+	draft.copies = bytesize.Bytes(contexts)
+	draft.chargeWeights()
+	draft.chargeContext(draft.Slots, false)
+}
+
+// weighty lists the changes that move a device's peak by more than a little.
+var weighty = []llama.Change{
+	llama.SlidingWindowCache, llama.OutputLayerFirst, llama.MLADropsV, llama.HybridCachePerSlot, llama.FusedDeltaNet,
+	llama.HalfPrecisionMask, llama.LogitsPerSlot, llama.FlashFixupExact,
+}
+
+func (l *ledger) doubtBuild() {
+	switch b := l.build; {
+	case b.First > llama.Newest:
+		l.doubt(compute, fmt.Sprintf("this build of llama.cpp is newer than b%d, the last that the estimator knows", llama.Newest))
+	case !b.Has(llama.FlashAttnAuto):
+		l.doubt(compute, fmt.Sprintf("this build of llama.cpp is older than b%d, the first whose graphs the estimator knows", llama.FlashAttnAuto))
+	case slices.ContainsFunc(weighty, func(c llama.Change) bool { return !b.Knows(c) }):
+		l.doubt(compute, fmt.Sprintf("this build of llama.cpp lies between b%d and b%d, which use memory differently", b.First, b.Last))
+	}
+}

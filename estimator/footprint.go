@@ -7,6 +7,8 @@ type Footprint struct {
 	Devices []Usage // in the order that -ts uses
 	Host    HostUsage
 
+	Offloaded []Layer // the main model's layers that are on a device, in order
+
 	Context, SlotContext, Slots int // cells in all, and the tokens that one slot may use
 	Layers, GPULayers           int // both count the output layer
 
@@ -16,6 +18,14 @@ type Footprint struct {
 
 	Doubts  []string // why a figure is uncertain
 	Invalid string   // settings that the server certainly rejects
+}
+
+// Layer is what one block, or the output layer, puts on its device.
+type Layer struct {
+	Block   int            // Model.Blocks for the output layer
+	Device  int            // an index into Footprint.Devices
+	Bytes   bytesize.Bytes // weights, KV cache and recurrent state
+	Experts bytesize.Bytes // the part of Bytes that Spec.CPUExperts would move
 }
 
 // Source says where a figure came from.
@@ -42,6 +52,7 @@ type Usage struct {
 	Scratch  bytesize.Bytes // the pool at its largest
 	Overhead bytesize.Bytes // the driver's context, the cuBLAS handle and page rounding
 
+	CuBLAS  bytesize.Bytes // the part of Overhead that appears with the first prompt
 	Certain bytesize.Bytes // the part of Peak that is sure; only this may refuse a launch
 	Source  Source
 }

@@ -14,6 +14,8 @@ const (
 	F16   Type = 1
 	Q4_0  Type = 2
 	Q8_0  Type = 8
+	Q4K   Type = 12
+	IQ4NL Type = 20
 	I32   Type = 26
 	I64   Type = 27
 	IQ1M  Type = 29
@@ -34,12 +36,12 @@ var blocks = [...]block{
 	24: {"i8", 1, 1}, 25: {"i16", 1, 2}, I32: {"i32", 1, 4}, I64: {"i64", 1, 8},
 	Q4_0: {"q4_0", 32, 18}, 3: {"q4_1", 32, 20}, 6: {"q5_0", 32, 22}, 7: {"q5_1", 32, 24},
 	Q8_0: {"q8_0", 32, 34}, 9: {"q8_1", 32, 36},
-	10: {"q2_K", 256, 84}, 11: {"q3_K", 256, 110}, 12: {"q4_K", 256, 144},
+	10: {"q2_K", 256, 84}, 11: {"q3_K", 256, 110}, Q4K: {"q4_K", 256, 144},
 	13: {"q5_K", 256, 176}, 14: {"q6_K", 256, 210}, 15: {"q8_K", 256, 292},
 	19: {"iq1_s", 256, 50}, IQ1M: {"iq1_m", 256, 56},
 	16: {"iq2_xxs", 256, 66}, 17: {"iq2_xs", 256, 74}, 22: {"iq2_s", 256, 82},
 	18: {"iq3_xxs", 256, 98}, 21: {"iq3_s", 256, 110},
-	20: {"iq4_nl", 32, 18}, 23: {"iq4_xs", 256, 136},
+	IQ4NL: {"iq4_nl", 32, 18}, 23: {"iq4_xs", 256, 136},
 	TQ1_0: {"tq1_0", 256, 54}, TQ2_0: {"tq2_0", 256, 66},
 	MXFP4: {"mxfp4", 32, 17}, 40: {"nvfp4", 64, 36}, 41: {"q1_0", 128, 18}, 42: {"q2_0", 64, 18},
 }
@@ -77,4 +79,12 @@ func (t Type) String() string {
 		return fmt.Sprintf("type %d", uint32(t))
 	}
 	return blocks[t].name
+}
+
+// Family is one type that stands for all those that GPUs multiply in the same way as t.
+func (t Type) Family() Type {
+	if t.Quantized() && t != IQ1M && t != TQ1_0 && t != TQ2_0 {
+		return Q8_0
+	}
+	return t
 }

@@ -49,6 +49,7 @@ const (
 	ArgsortScratch           Change = 6833 // wide sorts use the CUDA pool
 	PipelineRetry            Change = 6857 // a failed compute buffer is retried without pipeline copies
 	ContextPaddedTo256       Change = 6975 // with or without flash attention
+	SlotCappedAtTraining     Change = 6925 // a slot holds no more than the training length
 	UnifiedMemoryReportsHost Change = 7112 // "free" becomes the host's MemAvailable
 	OutputLayerFirst         Change = 7467 // a partial -ngl N offloads the output layer and N-1 blocks
 	GraphPerShape            Change = 7820 // CUDA graphs are kept in a map, pruned from GraphsPruned
@@ -71,6 +72,34 @@ const (
 	FullCardListed           Change = 9974  // --list-devices reports 0/0 instead of aborting
 	QuantizedVForcesFlash    Change = 10206 // -fa auto becomes on
 	MTPLoadedOnDemand        Change = 10212 // nextn tensors stay in the file unless used
+)
+
+// Changes in the compute graphs and in the CUDA kernels that run them.
+const (
+	ExpertGroups           Change = 6810  // the router picks groups of experts first
+	ProjectorWarmupTokens  Change = 6915  // projectors for images of any size reserve for a typical one; before: a tiny one
+	ProjectorFlashAttn     Change = 6926  // before: projectors always kept their scores
+	FlashHead72            Change = 6936  // a kernel for heads of this size
+	ValuesBeforeKeys       Change = 7044  // in the graph of a plain KV cache
+	ReservesEverySlot      Change = 7190  // before: one sequence if the cache is unified
+	MaskUnpadded           Change = 7256  // before: its rows were padded to 64
+	VoltaTensorCoreFlash   Change = 7256  // before: a kernel that keeps partial results
+	FlashFixupExact        Change = 7618  // before: eight times the size, and taken even if not needed
+	EmbeddingInputReserved Change = 7627  // a text batch also has room for image embeddings
+	FlashAnyLatentHeads    Change = 7803  // before: latent attention needed a multiple of 16 heads
+	HybridCachePerSlot     Change = 8025  // before: a hybrid model gave every slot the whole context
+	FusedDeltaNet          Change = 8233  // one kernel; before: a graph that grows with the micro-batch
+	FlashBF16              Change = 8470  // a kernel for this KV type
+	FlashHead512           Change = 8609  // a kernel for heads of this size
+	QuantizedKVRotated     Change = 8619  // by a Hadamard transform
+	LayerInputsProjectedAt Change = 8711  // the first block's device; before: the output layer's
+	QuantizedFixupRare     Change = 8931  // only if whole tiles would leave a tenth of the card idle
+	FlashHead320           Change = 8966  // a kernel for heads of this size
+	FlashHead192           Change = 9085  // a kernel for heads of this size
+	RowsPickedLast         Change = 9180  // models that can feed a draft run their last block on every token
+	PredictionBlocksCached Change = 9523  // some models give unused MTP blocks a KV cache
+	BlockOutputPinned      Change = 10150 // to its layer's device; flash attention no longer follows its sinks
+	ChunkedScan            Change = 10164 // Mamba-2 prompts use cuBLAS and the pool
 )
 
 // Changes in logging and monitoring.

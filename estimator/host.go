@@ -1,0 +1,77 @@
+package estimator
+
+import (
+	"slices"
+
+	"llama-warden/estimator/ggml"
+	"llama-warden/estimator/model"
+	"llama-warden/internal/bytesize"
+	"llama-warden/internal/gguf"
+	"llama-warden/internal/llama"
+)
+
+// What the server holds besides its buffers.
+const (
+	programMemory = 64 * bytesize.MiB  // graph metadata, threads and the HTTP server
+	tokenMemory   = 400                // for each token of the vocabulary: its text, merges and index entries
+	driverMemory  = 256 * bytesize.MiB // a GPU's libraries
+)
+
+// checkpointSpacing is the fewest tokens between two checkpoints of a slot.
+const checkpointSpacing = 64
+
+func (r *run) chargeHostWeight(w *model.Weight) {
+	host := &r.ledger.summary.Host
+	switch {
+	case r.repacks(w):
+		host.Model += w.Size
+		r.ledger.repacked += w.Size
+	case w.Tied: // the same memory as the token embeddings
+	case r.spec.Mmap && w.Adapts == nil:
+		host.Mapped += w.Size
+	default:
+		host.Model += w.Size
+	}
+}
+
+// repacks reports whether the CPU keeps a private copy of w, interleaved for its vector instructions.
+// Which types it does that for depends on the processor; these are the ones that x86 and ARM share.
+func (r *run) repacks(w *model.Weight) bool {
+	const interleaved = 8 // rows
+	if !r.spec.Repack || len(r.accounts) > 0 && !r.spec.NoHost || w.Layer == model.InputLayer || w.Shape[1]%interleaved != 0 {
+		return false
+	}
+	return w.Type == gguf.Q4_0 || w.Type == gguf.Q4K || w.Type == gguf.IQ4NL || w.Type == gguf.MXFP4
+}
+
+// chargeHost adds the server's own memory, and the caches that it fills with saved slots.
+func (l *ledger) chargeHost(main *run) {
+	host, spec := &l.summary.Host, main.spec
+	// Compute buffers are left out: a page costs nothing until a batch reaches it.
+	if host.Certain = host.Model - l.repacked; l.doubted&caches == 0 {
+		host.Certain += host.KV
+	}
+
+	outputs := main.Slots
+	if spec.Embeddings && main.Causal() {
+		outputs = main.MicroBatch
+	}
+	host.Compute += bytesize.Bytes(gguf.F32.Bytes(main.Vocabulary * outputs))
+	host.Base = programMemory + tokenMemory*bytesize.Bytes(main.Vocabulary)
+	if slices.ContainsFunc(l.devices, func(d Device) bool { return d.Backend != RPC }) {
+		host.Base += driverMemory
+	}
+
+	whole, checkpoint := main.SlotState()
+	checkpoints := checkpoint * min(int64(max(spec.Checkpoints, 0)), ggml.Pad(main.SlotTokens(), checkpointSpacing)/checkpointSpacing)
+	host.Checkpoints = bytesize.Bytes(main.Slots * checkpoints)
+	switch entry := bytesize.Bytes(whole + checkpoints); {
+	case spec.CacheRAM == 0 || whole == 0 || spec.Embeddings || !l.build.Has(llama.PromptCache):
+	case spec.CacheRAM < 0: // then it holds as many tokens as the context does
+		host.PromptCache = entry * bytesize.Bytes(main.Total/max(main.SlotCells, 1)+1)
+	case l.build.Has(llama.PromptCacheStrict):
+		host.PromptCache = spec.CacheRAM
+	default: // an entry is saved before older ones make room, and the last one always stays
+		host.PromptCache = max(spec.CacheRAM, entry) + entry
+	}
+}

@@ -1,0 +1,127 @@
+package estimator
+
+import (
+	"slices"
+
+	"llama-warden/estimator/cuda"
+	"llama-warden/internal/bytesize"
+	"llama-warden/internal/llama"
+)
+
+// The driver's costs where they have not been measured. A context grows with the card: people
+// have published about 190 MiB for an RTX A4000, 250 for an RTX 3080 and 450 for an RTX 4090, each
+// with its pool and handle, and 490 to 590 under ROCm.
+const (
+	contextPrior      = 256 * bytesize.MiB
+	largeContextPrior = 400 * bytesize.MiB // from Ada on, and under ROCm
+	cuBLASPrior       = 32 * bytesize.MiB  // the largest workspace that NVIDIA recommends
+)
+
+// A term is a set of the kinds of memory in an estimate.
+type term uint8
+
+const (
+	weights term = 1 << iota
+	caches
+	compute // with the scratch pool
+)
+
+// A ledger adds up one estimate.
+type ledger struct {
+	options
+	build   llama.Build
+	devices []Device
+
+	accounts  []*account
+	summary   Footprint
+	doubted   term
+	pipelined bool
+	repacked  bytesize.Bytes // host weights that are private only on some processors
+}
+
+// An account is what has been charged to one device.
+type account struct {
+	Usage
+	card        *cuda.Card
+	rounding    bytesize.Bytes // of buffers to whole pages
+	blocks      bytesize.Bytes // weights that any architecture would put here
+	projector   bytesize.Bytes // weights, which no buffer line reports
+	speculative bytesize.Bytes // the part of the peak that only some workloads reach
+}
+
+// open finds or starts the account of a device.
+func (l *ledger) open(d Device) *account {
+	if i := slices.IndexFunc(l.accounts, func(a *account) bool { return a.Device.Name == d.Name }); i >= 0 {
+		return l.accounts[i]
+	}
+	a := &account{Usage: Usage{Device: d}, card: cuda.NewCard(l.build, d.Major, d.Minor)}
+	l.accounts = append(l.accounts, a)
+	return a
+}
+
+func (l *ledger) doubt(t term, reason string) {
+	l.doubted |= t
+	if !slices.Contains(l.summary.Doubts, reason) {
+		l.summary.Doubts = append(l.summary.Doubts, reason)
+	}
+}
+
+// buffer charges count allocations of one size to a figure of the account.
+func (a *account) buffer(figure *bytesize.Bytes, size int64, count bytesize.Bytes) {
+	bytes := bytesize.Bytes(size)
+	*figure += count * bytes
+	a.rounding += count * (bytes.RoundUp(cuda.Page) - bytes)
+}
+
+// usesCUDACode reports whether the device's pool and kernels are those that package cuda models.
+func (d Device) usesCUDACode() bool { return d.Backend == CUDA || d.Backend == ROCm }
+
+func (d Device) contextCost() bytesize.Bytes {
+	switch {
+	case d.ContextMeasured || d.Context > 0:
+		return d.Context
+	case d.Backend == ROCm || d.Major*10+d.Minor >= 89:
+		return largeContextPrior
+	case d.Backend == CUDA:
+		return contextPrior
+	}
+	return 0
+}
+
+// static is what the device holds once loading is done.
+func (a *account) static() bytesize.Bytes {
+	return a.Device.contextCost() + a.Model + a.KV + a.Compute + a.rounding
+}
+
+// retriesUnpipelined reports whether the server would fail to allocate its pipeline copies and go on without.
+func (l *ledger) retriesUnpipelined() bool {
+	return l.pipelined && l.build.Has(llama.PipelineRetry) &&
+		slices.ContainsFunc(l.accounts, func(a *account) bool { return a.static() > a.Device.Free }) &&
+		!slices.ContainsFunc(l.accounts, func(a *account) bool { return a.static()-a.Compute > a.Device.Free })
+}
+
+func (l *ledger) footprint() Footprint {
+	f := l.summary
+	f.Devices = make([]Usage, len(l.accounts))
+	for i, a := range l.accounts {
+		u, d := a.Usage, a.Device
+		u.Overhead = max(d.contextCost()+u.CuBLAS+a.rounding+d.Correction, -u.Compute-u.Scratch)
+		u.Certain = u.Peak() - a.speculative
+		switch {
+		case l.doubted&weights != 0:
+			u.Certain = 0
+		case l.doubted&caches != 0:
+			u.Certain = a.blocks
+		case l.doubted&compute != 0 || d.Backend != CUDA:
+			u.Certain = min(u.Certain, u.Model+u.KV+d.Context)
+		case !d.ContextMeasured:
+			u.Certain -= d.contextCost() - d.Context
+		}
+		if l.doubted != 0 || d.Backend != CUDA {
+			u.Certain += max(d.Correction, 0) // what a live server has shown is no guess
+		}
+		u.Certain = min(max(u.Certain, 0), u.Peak())
+		f.Devices[i] = u
+	}
+	return f
+}

@@ -1,0 +1,55 @@
+package model
+
+import (
+	"llama-warden/estimator/ggml"
+	"llama-warden/internal/llama"
+)
+
+// Batch is one micro-batch.
+type Batch struct {
+	Sequences int64
+	Tokens    int64 // of each sequence
+	Outputs   int64 // tokens whose logits are wanted
+	Depth     int64 // cells in use in the fullest stream
+}
+
+// Reservation is the batch for which llama.cpp sizes its compute buffers at start-up,
+// if the server never asks for more than that many outputs.
+func (c *Context) Reservation(outputs int64) Batch {
+	b := Batch{Sequences: c.Slots, Outputs: c.MicroBatch, Depth: c.cells}
+	if !c.build.Has(llama.ReservesEverySlot) {
+		b.Sequences = c.Streams
+	}
+	if c.build.Has(llama.LogitsPerSlot) && !c.embeddings {
+		b.Outputs = min(b.Outputs, outputs)
+	}
+	b.Tokens = ggml.Pad(c.MicroBatch, b.Sequences) / b.Sequences
+	return b
+}
+
+// SlotTokens is the longest sequence that the server lets one slot hold.
+func (c *Context) SlotTokens() int64 {
+	if c.TrainContext > 0 && c.build.Has(llama.SlotCappedAtTraining) {
+		return min(c.SlotCells, c.TrainContext)
+	}
+	return c.SlotCells
+}
+
+// Prompt is the last full batch when that many slots each read a prompt of the greatest length,
+// but no more than depth cells of a stream are in use.
+func (c *Context) Prompt(slots, depth int64) Batch {
+	b := Batch{Sequences: slots, Outputs: slots, Depth: min(depth, c.SlotTokens())}
+	if c.Streams == 1 {
+		b.Depth = min(depth, c.SlotTokens()*slots)
+		if !c.Recurrent() {
+			b.Sequences = 1 // sequences that share a cache are not told apart
+		}
+	}
+	if b.Tokens = max(min(c.MicroBatch/b.Sequences, c.SlotTokens()), 1); c.embeddings {
+		b.Outputs = b.Tokens * b.Sequences
+	}
+	return b
+}
+
+// Exceeds reports whether b reads more of the caches than other does.
+func (b Batch) Exceeds(other Batch) bool { return b.Sequences*b.Depth > other.Sequences*other.Depth }

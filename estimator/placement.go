@@ -1,0 +1,195 @@
+package estimator
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"llama-warden/estimator/cuda"
+	"llama-warden/estimator/ggml"
+	"llama-warden/estimator/model"
+	"llama-warden/internal/bytesize"
+	"llama-warden/internal/llama"
+)
+
+// loaded is a model with the overrides of its launch already matched, which is slow.
+type loaded struct {
+	*model.Model
+	matches matches
+}
+
+// matches says which override, if any, decides where each weight goes.
+type matches struct {
+	overrides  []llama.TensorOverride
+	first      []int  // for each weight, an index into overrides, or -1
+	unreadable string // a pattern that Go's regular expressions lack the syntax for
+}
+
+func load(m *model.Model, overrides []llama.TensorOverride) *loaded {
+	return &loaded{m, match(m.Weights, overrides)}
+}
+
+func match(weights []*model.Weight, overrides []llama.TensorOverride) matches {
+	m := matches{overrides: overrides, first: slices.Repeat([]int{-1}, len(weights))}
+	for i, o := range overrides {
+		pattern, err := regexp.Compile(o.Pattern)
+		if err != nil {
+			m.unreadable = o.Pattern
+			continue
+		}
+		for j, w := range weights {
+			if m.first[j] < 0 && pattern.MatchString(w.Name) {
+				m.first[j] = i
+			}
+		}
+	}
+	return m
+}
+
+// A run is one model placed on devices, with a context.
+type run struct {
+	*model.Context
+	ledger     *ledger
+	spec       llama.Spec
+	accounts   []*account // indexed by ggml.Place
+	shares     []float32  // of each account in the split, adding up to 1
+	layers     []Layer
+	predicting bool           // the blocks for multi-token prediction are loaded
+	copies     bytesize.Bytes // how many such contexts there are
+
+	flashUnsupported bool
+}
+
+func (l *ledger) place(m *loaded, spec llama.Spec, predicting bool) *run {
+	r := &run{Context: m.NewContext(spec), ledger: l, spec: spec, predicting: predicting, copies: 1}
+	for _, d := range l.choose(spec) {
+		r.accounts = append(r.accounts, l.open(d))
+	}
+	if !m.Known {
+		l.doubt(caches|compute, fmt.Sprintf("the estimator does not know the architecture %q, and goes by its tensors", m.Architecture))
+	}
+	r.placeLayers()
+	found := m.matches
+	if !slices.Equal(found.overrides, spec.Overrides) {
+		found = match(m.Weights, spec.Overrides)
+	}
+	r.placeWeights(found)
+	r.chooseAttention()
+	return r
+}
+
+// predictor is a second context on the same weights, for the blocks that predict further tokens.
+func (r *run) predictor(spec llama.Spec) *run {
+	p := &run{Context: r.NewContext(spec), ledger: r.ledger, spec: spec, accounts: r.accounts, shares: r.shares, copies: 1}
+	p.Layers, p.Homes, p.Pinned, p.Predict = r.Layers, r.Homes, r.Pinned, true
+	p.chooseAttention()
+	return p
+}
+
+// choose applies -dev and -sm none.
+func (l *ledger) choose(spec llama.Spec) []Device {
+	chosen := l.devices
+	if spec.Devices != nil {
+		chosen = nil
+		for _, name := range spec.Devices {
+			if i := slices.IndexFunc(l.devices, func(d Device) bool { return strings.EqualFold(d.Name, name) }); i >= 0 {
+				chosen = append(chosen, l.devices[i])
+			}
+		}
+	}
+	switch {
+	case spec.SplitMode != llama.SplitNone || len(chosen) == 0:
+		return chosen
+	case spec.MainGPU >= len(chosen):
+		l.summary.Invalid = fmt.Sprintf("--main-gpu is %d, but the devices are numbered 0 to %d", spec.MainGPU, len(chosen)-1)
+	case spec.MainGPU >= 0:
+		return chosen[spec.MainGPU:][:1]
+	}
+	return nil
+}
+
+// placeLayers deals out the layers by count, in float32 as llama.cpp does.
+func (r *run) placeLayers() {
+	units, asked := r.Blocks()+1, r.spec.GPULayers
+	r.Layers = slices.Repeat([]ggml.Place{ggml.Host}, units)
+	if asked < 0 {
+		asked = units
+	}
+	if len(r.accounts) == 0 {
+		return
+	}
+	count, first := min(asked, units), max(units-asked, 0)
+	if !r.ledger.build.Has(llama.OutputLayerFirst) {
+		first = max(first-1, 0)
+	}
+	r.Pinned = count == units
+
+	bounds := r.splitBounds()
+	for i := range count {
+		at := float32(i) / float32(count)
+		r.Layers[first+i] = ggml.Place(slices.IndexFunc(bounds, func(bound float32) bool { return bound > at }))
+	}
+}
+
+// splitBounds is the running total of the devices' shares, ending in 1.
+func (r *run) splitBounds() []float32 {
+	r.shares = make([]float32, len(r.accounts))
+	if copy(r.shares, r.spec.TensorSplit); slices.Max(r.shares) <= 0 {
+		for i, a := range r.accounts {
+			r.shares[i] = float32(max(a.Device.Free-a.static(), 1))
+		}
+	}
+	bounds, total := make([]float32, len(r.shares)), float32(0)
+	for i, share := range r.shares {
+		total += share
+		bounds[i] = total
+	}
+	for i := range bounds {
+		bounds[i] /= total
+		r.shares[i] /= total
+	}
+	return bounds
+}
+
+func (r *run) placeWeights(found matches) {
+	if found.unreadable != "" {
+		r.ledger.doubt(weights, fmt.Sprintf("the estimator cannot read the tensor override %q", found.unreadable))
+	}
+	targets := make([]ggml.Place, len(found.overrides))
+	for i, o := range found.overrides {
+		name, _, _ := strings.Cut(o.Buffer, "[") // "RPC0[host:port]"
+		targets[i] = ggml.Place(slices.IndexFunc(r.accounts, func(a *account) bool { return a.Device.Name == name || a.Device.Name == o.Buffer }))
+	}
+	r.Homes = make([]ggml.Place, len(r.Weights))
+	for i, w := range r.Weights {
+		switch {
+		case w.Adapts != nil:
+			r.Homes[i] = r.Homes[w.Adapts.Index]
+		case w.Expert && slices.Contains(r.spec.CPUExperts, w.Layer):
+			r.Homes[i] = ggml.Host
+		case found.first[i] >= 0:
+			r.Homes[i] = targets[found.first[i]]
+		case w.Layer == model.InputLayer || !cuda.Multiplies(w.Type):
+			r.Homes[i] = ggml.Host
+		default:
+			r.Homes[i] = r.Layers[w.Layer]
+		}
+	}
+}
+
+// chooseAttention resolves -fa auto, which is on unless some layer's device has no kernel.
+func (r *run) chooseAttention() {
+	for i := range r.Blocks() {
+		head, attends := r.Head(i)
+		if place := r.Layers[i]; attends && place != ggml.Host {
+			a := r.accounts[place]
+			if a.Device.usesCUDACode() && !a.card.HasFlashKernel(r.TypeK, r.TypeV, head.Key, head.Value, head.Group) {
+				r.flashUnsupported = true
+			}
+		}
+	}
+	forced := r.spec.FlashAttn == llama.On || r.spec.SplitMode == llama.SplitTensor ||
+		r.TypeV.Quantized() && r.ledger.build.Has(llama.QuantizedVForcesFlash)
+	r.Flash = r.spec.FlashAttn != llama.Off && r.AllowsFlash() && (forced || !r.flashUnsupported)
+}

@@ -1,0 +1,69 @@
+package estimator
+
+import (
+	"slices"
+
+	"llama-warden/estimator/cuda"
+	"llama-warden/estimator/ggml"
+	"llama-warden/estimator/model"
+	"llama-warden/internal/bytesize"
+	"llama-warden/internal/gguf"
+	"llama-warden/internal/llama"
+)
+
+// chargeProjector adds the encoders of images and sound. They go on the first local GPU, whatever the model's split.
+func (l *ledger) chargeProjector(file *gguf.File, encoders []*model.Encoder, spec llama.Spec) {
+	var size int64
+	for i := range file.Tensors {
+		size += onDevice(&file.Tensors[i])
+	}
+	flash := spec.FlashAttn != llama.Off && l.build.Has(llama.ProjectorFlashAttn)
+	local := slices.IndexFunc(l.devices, func(d Device) bool { return d.Backend != RPC })
+	if local < 0 || !spec.ProjectorOffload {
+		l.summary.Host.Model += bytesize.Bytes(size)
+		for _, e := range encoders {
+			buffers, _ := encode(e, e.Largest, flash, nil)
+			l.summary.Host.Compute += bytesize.Bytes(buffers.At(ggml.Host))
+		}
+		return
+	}
+
+	a := l.open(l.devices[local])
+	a.buffer(&a.Model, size, 1)
+	a.projector = bytesize.Bytes(size)
+	for _, e := range encoders {
+		flash := flash && (spec.FlashAttn == llama.On || a.card.HasFlashKernel(gguf.F16, gguf.F16, e.Head.Key, e.Head.Value, e.Head.Group))
+		buffers, pool := encode(e, e.Reserved, flash, a)
+		sure := buffers.At(0)
+		if !e.Known {
+			sure = 0
+		}
+		// The buffer grows for a larger image. Without flash attention the largest would need
+		// tens of GiB, and only the size that llama.cpp reserves for is planned.
+		if e.Largest > e.Reserved && (flash || !l.build.Has(llama.ProjectorWarmupTokens)) {
+			buffers, pool = encode(e, e.Largest, flash, a)
+		}
+		a.buffer(&a.Compute, buffers.At(0), 1)
+		a.speculative += bytesize.Bytes(buffers.At(0) - sure)
+		l.summary.Host.Compute += bytesize.Bytes(buffers.At(ggml.Host))
+		l.chargePool(a, pool, &cuda.Pool{}, 1, 1)
+	}
+}
+
+// encode replays one input on a device, or on the host if a is nil.
+func encode(e *model.Encoder, positions int64, flash bool, a *account) (ggml.Buffers, *cuda.Pool) {
+	g, pool := ggml.NewGraph(), &cuda.Pool{}
+	defer g.Release()
+	var s ggml.Scheduler
+	if a != nil {
+		s.Devices = []ggml.Backend{a.backend()}
+	}
+	e.Trace(g, positions, flash, ggml.Place(len(s.Devices)-1))
+	s.Assign(g)
+	for _, t := range g.Nodes() {
+		if t.Place() != ggml.Host {
+			pool.Run(a.card, t)
+		}
+	}
+	return s.Reserve(g), pool
+}
