@@ -3,9 +3,7 @@
 PREFIX  ?= /usr/local
 DESTDIR ?=
 PROGRAM ?= bin/llama-warden
-# The latest v* tag and the distance from it; before the first tag, the commit.
-VERSION ?= $(shell git describe --tags --match 'v[0-9]*' --dirty 2>/dev/null | sed 's/^v//; s/-/+/; s/-/./g' | grep . \
-	|| echo 0.0.0+$$(git describe --always --dirty=.dirty --exclude '*' 2>/dev/null || echo unknown))
+VERSION ?= $(shell tools/version)
 
 GOLANGCI_LINT ?= go tool -modfile=tools/go.mod golangci-lint
 NFPM          ?= go tool -modfile=tools/go.mod nfpm

@@ -1,11 +1,14 @@
 package deploy
 
 import (
+	"context"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -32,13 +35,16 @@ func run(t *testing.T, program string, args ...string) string {
 
 func runWith(t *testing.T, env []string, program string, args ...string) string {
 	t.Helper()
-	// The rig moves the cache folder, where go build would find nothing.
-	if cache, err := os.UserCacheDir(); err == nil {
-		env = append([]string{"XDG_CACHE_HOME=" + cache}, env...)
-	}
-	command := rig.Run(t, env, program, args...)
-	require.Zero(t, command.Wait(), "%s %s\n%s", program, strings.Join(args, " "), command.Output())
-	return strings.TrimSpace(command.Output())
+	// A cleanup runs after the test's context has ended.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(t.Context()), rig.Patience)
+	defer cancel()
+	command := exec.CommandContext(ctx, program, args...)
+	command.Env = append(os.Environ(), env...)
+	command.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	command.WaitDelay = time.Second
+	output, err := command.CombinedOutput()
+	require.NoError(t, err, "%s\n%s", command, output)
+	return strings.TrimSpace(string(output))
 }
 
 // makeInstall runs `make install` on the warden that the tests built.
