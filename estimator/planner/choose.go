@@ -1,0 +1,100 @@
+package planner
+
+import (
+	"cmp"
+	"slices"
+
+	"llama-warden/internal/llama"
+)
+
+const (
+	// usefulContext is where an unset context stops shrinking and weights leave the GPU instead,
+	// on a build that has no --fit-ctx to say so.
+	usefulContext = 4096
+	// crampedContext is so small that the margin yields before an unset context goes below it.
+	crampedContext = 1024
+)
+
+// choose fills in what the user left unset, and reports whether the result may be launched.
+func (s solver) choose() (candidate, bool) {
+	s.cachesLater = true
+	typed := s.estimate(s.Launch.Spec)
+	for _, st := range slices.Concat(margins, []standard{{margin: 1, caution: 1, lenientHost: true}, unrefuted}) {
+		if c, ok := s.under(st).chooseFor(typed); ok {
+			return s.sizeCaches(c), true
+		}
+	}
+	return s.sizeCaches(s.place(s.modest(typed).spec)), false
+}
+
+// chooseFor gives up context first, as the server's own --fit does, then experts, then layers.
+// Whatever that placement leaves over goes back into the context.
+func (s solver) chooseFor(typed candidate) (candidate, bool) {
+	if s.lenientHost {
+		typed = s.modest(typed) // memory that may not be there is no place for a large context
+	}
+	c := s.place(typed.spec)
+	if s.fits(c) {
+		return c, true
+	}
+	floor := s.modest(typed).Context
+	if c, _ = s.offload(s.modest(typed)); !s.fits(c) {
+		floor = s.leastContext(typed)
+	}
+	if s.typed(llama.Context) {
+		return c, s.fits(c)
+	}
+	spec := typed.spec
+	spec.GPULayers, spec.CPUExperts = c.spec.GPULayers, c.spec.CPUExperts
+	moves := append([]move{func(*llama.Spec) {}}, contextMoves(typed, floor, contextUnit)...)
+	return s.mildest(spec, moves, s.fits)
+}
+
+// modest is typed with an unset context at the size below which weights leave the GPU instead.
+func (s solver) modest(typed candidate) candidate {
+	floor := cmp.Or(s.Policy.MinContext, typed.spec.FitContext, usefulContext)
+	if floor = roundUp(floor, contextUnit*typed.streams()); s.typed(llama.Context) || floor >= typed.Context {
+		return typed
+	}
+	typed.spec.Context = floor
+	return s.estimate(typed.spec)
+}
+
+// leastContext is how small an unset context may get when nothing else can give.
+func (s solver) leastContext(typed candidate) int {
+	switch {
+	case s.Policy.MinContext > 0 || s.typed(llama.FitContext):
+		return s.modest(typed).Context
+	case s.margin > 0:
+		return crampedContext
+	}
+	return contextUnit
+}
+
+// offload moves as little as it can to the CPU, if the user left that open, until the devices
+// have room. A user who placed some tensors has had their say on experts.
+func (s solver) offload(from candidate) (candidate, bool) {
+	devicesFit := func(c candidate) bool { return s.deviceDeficit(c) == 0 }
+	spec := from.spec
+	c := s.place(spec)
+	if devicesFit(c) || s.typed(llama.GPULayers) {
+		return c, devicesFit(c)
+	}
+	if moves := s.expertMoves(c, !s.typed(llama.TensorSplit)); len(moves) > 0 && !s.typed(llama.Overrides) {
+		if c, ok := s.mildest(spec, moves, devicesFit); ok {
+			return c, true
+		}
+		spec = moves[len(moves)-1].on(spec)
+	}
+	return s.mildest(spec, layerMoves(from, 0), devicesFit)
+}
+
+// sizeCaches shrinks the host's caches, unless they were typed, to the room that c leaves them.
+func (s solver) sizeCaches(c candidate) candidate {
+	s.standard = comfortable
+	hasRoom := func(c candidate) bool { return s.hostSlack(c.Host.Peak()) >= 0 }
+	if !hasRoom(c) {
+		c, _ = s.mildest(c.spec, s.cacheMoves(c, s.Launch.Spec.Typed), hasRoom)
+	}
+	return c
+}

@@ -1,0 +1,123 @@
+package planner
+
+import (
+	"cmp"
+	"slices"
+
+	"llama-warden/estimator"
+	"llama-warden/internal/bytesize"
+	"llama-warden/internal/llama"
+)
+
+// Decide plans a launch. It chooses what the user left unset, and changes what they typed only in
+// Fit mode or when a failure is remembered.
+func Decide(r Request) Plan {
+	s := newSolver(r)
+	switch {
+	case r.Policy.Mode == Observe:
+		return s.observe()
+	case r.Estimator == nil:
+		return s.guess(candidate{spec: r.Launch.Spec}, 0)
+	}
+	chosen, ok := s.choose()
+	mayDegrade := r.Policy.Mode == Fit || r.Lessons.Failed
+	switch {
+	case s.fitKnowsBetter(chosen):
+		return s.guess(chosen, 0)
+	case ok && (!mayDegrade || s.safe(chosen)):
+		return s.accept(s.estimate(r.Launch.Spec), chosen)
+	}
+	// What is asked for is what would run with the machine to itself.
+	asked, fitsAlone := chosen, true
+	if !ok {
+		asked, fitsAlone = s.vacated().choose()
+		asked = s.estimate(asked.spec)
+	}
+	if mayDegrade {
+		return s.recover(asked, 0)
+	}
+	p := s.refuse(s.modest(s.estimate(r.Launch.Spec)), asked.spec, fitsAlone)
+	_, p.Shortfall.Degradable = s.descent(asked, 0).solve()
+	return p
+}
+
+// accept is the plan to run c, which gives up nothing.
+func (s solver) accept(from, c candidate) Plan {
+	asked := c.spec
+	if s.Lessons.Leaks >= leaksBeforeGraphsOff && slices.Contains(s.Policy.Allow, stepGraphs) {
+		c.spec.CUDAGraphs = false
+	}
+	p := Plan{
+		Verdict: Fits, Launch: s.Launch.With(s.pinned(c)), Footprint: c.Footprint,
+		Asked: asked, Changes: changes(from, c), Warnings: s.warnings(c),
+	}
+	s.cachesLater = true
+	switch {
+	case s.Estimator == nil || c.guessed() || s.unreadable(c) || !s.under(tight).fits(c):
+		p.Verdict = Unknown
+	case len(p.Changes) > 0:
+		p.Verdict = Adjusted
+	}
+	return p
+}
+
+// pinned is the spec that makes the server run c and nothing else. Left on, its --fit would plan
+// again by other rules.
+func (s solver) pinned(c candidate) llama.Spec {
+	spec := c.spec
+	if !spec.Fit || len(c.Devices) == 0 || c.guessed() || s.unreadable(c) {
+		return spec
+	}
+	if !s.typed(llama.Context) {
+		spec.Context = cmp.Or(spec.Context, c.Context)
+	}
+	switch {
+	case !s.typed(llama.Fit):
+		spec.Fit = false
+	case !s.typed(llama.GPULayers):
+		spec.GPULayers = c.GPULayers
+		spec.Typed |= llama.GPULayers
+	}
+	return spec
+}
+
+// observe launches as typed and only says what it expects.
+func (s solver) observe() Plan {
+	p := Plan{Verdict: Unknown, Launch: s.Launch, Asked: s.Launch.Spec, Warnings: s.Machine.Notes}
+	if s.Estimator == nil {
+		return p
+	}
+	c := s.estimate(s.Launch.Spec)
+	p.Footprint, p.Warnings = c.Footprint, s.warnings(c)
+	if s.under(tight).fits(c) && !c.guessed() && !s.unreadable(c) {
+		p.Verdict = Fits
+	}
+	for i, u := range c.Devices {
+		if s.fitMayChoose() && u.Device.Free-u.Peak() < fitTarget(c.spec, i) {
+			p.LeftToFit = true
+		}
+	}
+	return p
+}
+
+func (s solver) unreadable(c candidate) bool {
+	return slices.ContainsFunc(c.Devices, func(u estimator.Usage) bool { return !readable(u.Device) })
+}
+
+// fitMayChoose reports whether the server's --fit is on and has something left to decide.
+func (s solver) fitMayChoose() bool {
+	return s.Launch.Spec.Fit && (!s.typed(llama.Context) || !s.typed(llama.GPULayers|llama.TensorSplit|llama.Overrides))
+}
+
+// fitKnowsBetter reports whether to leave the choices to the server, which sees real sizes.
+func (s solver) fitKnowsBetter(c candidate) bool {
+	return s.fitMayChoose() && (s.Estimator == nil || c.guessed() || s.unreadable(c))
+}
+
+// fitTarget is what the server's --fit leaves free on the i-th device.
+func fitTarget(spec llama.Spec, i int) bytesize.Bytes {
+	if len(spec.FitTarget) == 0 {
+		return 0
+	}
+	return spec.FitTarget[min(i, len(spec.FitTarget)-1)]
+}

@@ -1,0 +1,129 @@
+package planner
+
+import (
+	"slices"
+	"sort"
+
+	"llama-warden/internal/llama"
+)
+
+// A descent is one trip down the ladder.
+type descent struct {
+	solver
+	from                  candidate
+	steps                 []Step // in the order to take them
+	minContext, minLayers int
+}
+
+// A foothold is how far a descent has gone on one rung.
+type foothold struct {
+	rung
+	moves []move
+	depth int // 0: not taken; otherwise moves[depth-1]
+}
+
+func (d descent) splitOpen() bool {
+	return len(d.from.spec.TensorSplit) == 0 || slices.Contains(d.steps, stepSplit)
+}
+
+// solve returns the launch that fits by the cheapest steps. If there is none, it returns the
+// one that comes closest.
+//
+// It takes whole steps, in order, until they are enough. Then it gives back all that it can,
+// starting with the costliest, so that no step goes further than it must.
+func (d descent) solve() (candidate, bool) {
+	path := d.path()
+	best := d.descend(path)
+	i := slices.IndexFunc(margins, func(st standard) bool { return d.keeping(st).fits(best) })
+	if i < 0 {
+		return best, false
+	}
+	d.solver = d.keeping(margins[i])
+	for i := range slices.Backward(path) {
+		taken := path[i].depth
+		fitsAt := func(depth int) bool {
+			path[i].depth = depth
+			c := d.place(d.specAt(path))
+			if d.fits(c) {
+				best, taken = c, depth
+			}
+			return d.fits(c)
+		}
+		if taken > 0 && !fitsAt(0) {
+			sort.Search(taken-1, func(n int) bool { return fitsAt(n + 1) })
+		}
+		path[i].depth = taken
+	}
+	return best, true
+}
+
+// keeping is the solver with the margins of st and its own leniency.
+func (d descent) keeping(st standard) solver {
+	d.margin, d.caution = st.margin, st.caution
+	return d.solver
+}
+
+func (d descent) path() []foothold {
+	var path []foothold
+	for i, step := range d.steps {
+		at := slices.IndexFunc(ladder, func(r rung) bool { return r.step == step })
+		if at >= 0 && slices.Index(d.steps, step) == i {
+			path = append(path, foothold{rung: ladder[at], moves: ladder[at].moves(d)})
+		}
+	}
+	return path
+}
+
+// specAt applies the moves in the ladder's own order, because later rungs build on earlier ones.
+func (d descent) specAt(path []foothold) llama.Spec {
+	spec := d.from.spec
+	for _, r := range ladder {
+		for _, f := range path {
+			if f.step == r.step && f.depth > 0 {
+				f.moves[f.depth-1](&spec)
+			}
+		}
+	}
+	return spec
+}
+
+// descend takes each step as far as it goes, until the launch fits. A step that does harm is
+// passed over, and tried once more at the end: a quantized cache needs flash attention first.
+func (d descent) descend(path []foothold) candidate {
+	best := d.place(d.from.spec)
+	for range 2 {
+		for i := range path {
+			f := &path[i]
+			if d.fits(best) {
+				return best
+			}
+			if f.depth > 0 || len(f.moves) == 0 {
+				continue
+			}
+			f.depth = d.deepest(path, f)
+			c := d.place(d.specAt(path))
+			if d.deficit(c) > d.deficit(best) || c.FlashAttnUnsupported && !best.FlashAttnUnsupported {
+				f.depth = 0
+				continue
+			}
+			best = c
+		}
+	}
+	return best
+}
+
+// deepest is how far f can go. Weights on the CPU need room even if they are mapped: read from
+// disk for every token, they would be slower than any other step.
+func (d descent) deepest(path []foothold, f *foothold) int {
+	if !f.toHost {
+		return len(f.moves)
+	}
+	if d.under(tight).hostDeficit(d.from) > 0 {
+		return 0
+	}
+	return sort.Search(len(f.moves), func(i int) bool {
+		f.depth = i + 1
+		c := d.estimate(d.specAt(path))
+		return d.hostSlack(max(d.hostNeed(c), c.Host.AtLoad())+c.Host.Mapped) < 0
+	})
+}

@@ -1,0 +1,82 @@
+package planner
+
+import (
+	"slices"
+
+	"llama-warden/internal/bytesize"
+	"llama-warden/internal/llama"
+)
+
+// guess plans a launch whose figures are unknown or not to be trusted; hunch is the best that is
+// known. It runs as typed, and where the server has --fit that is told what it cannot see. If
+// memory runs out all the same, the steps that help any model are taken in full.
+func (s solver) guess(hunch candidate, waiting int) Plan {
+	spec := s.Launch.Spec
+	spec.CacheRAM, spec.Checkpoints = hunch.spec.CacheRAM, hunch.spec.Checkpoints
+	typed := unestimated(s.Launch.Spec)
+	leftToFit := s.fitKnowsBetter(hunch)
+
+	var mistakes int
+	var caution bytesize.Bytes
+	for name, lesson := range s.Lessons.Memory {
+		if name != HostDevice {
+			mistakes, caution = mistakes+lesson.Mistakes, max(caution, lesson.Caution)
+		}
+	}
+	if leftToFit {
+		spec.FitTarget = s.fitTargets(hunch, caution)
+		mistakes-- // a wider target answers the first
+	}
+
+	s.model.Causal = s.model.Causal || s.Estimator == nil
+	d := s.descent(unestimated(spec), waiting)
+	path := d.path()
+	for i, f := range path {
+		if forHost := f.step == stepCache; f.blind && (forHost && s.Lessons.Memory[HostDevice].RanOut || !forHost && mistakes > 0) {
+			path[i].depth = len(f.moves)
+		}
+	}
+	p := s.accept(typed, unestimated(d.specAt(path)))
+	p.Verdict, p.Footprint, p.LeftToFit, p.Asked = Unknown, hunch.Footprint, leftToFit, hunch.spec
+	p.Degraded = len(changes(d.from, unestimated(d.specAt(path)))) > 0
+	if !slices.Equal(spec.FitTarget, typed.spec.FitTarget) {
+		p.Changes = append(p.Changes, Change{What: "--fit-target", From: fitTarget(typed.spec, 0).String(), To: slices.Max(spec.FitTarget).String()})
+	}
+	if s.Estimator != nil {
+		p.Warnings = append(s.warnings(hunch), "the server's --fit will choose the context and the placement, because it knows this launch better")
+	}
+	return p
+}
+
+// unestimated is a candidate that knows only what its flags say.
+func unestimated(spec llama.Spec) candidate {
+	c := candidate{spec: spec}
+	c.Context, c.Slots = spec.Context, spec.Slots
+	c.SlotContext = c.Context / c.streams()
+	return c
+}
+
+// fitTargets is what --fit must leave free: room for the scratch pool, which it does not count,
+// and for the memory that is free but not this server's to use.
+func (s solver) fitTargets(hunch candidate, caution bytesize.Bytes) []bytesize.Bytes {
+	spec := s.Launch.Spec
+	targets := make([]bytesize.Bytes, max(len(hunch.Devices), 1))
+	raised := false
+	for i := range targets {
+		var unseen bytesize.Bytes
+		if i < len(hunch.Devices) {
+			u := hunch.Devices[i]
+			available, _ := s.Available(u.Device)
+			unseen = u.Scratch + s.Policy.Margin + max(u.Device.Free-available, 0)
+		}
+		targets[i] = (max(fitTarget(spec, i), unseen) + caution).RoundUp(bytesize.MiB)
+		raised = raised || targets[i] > fitTarget(spec, i)
+	}
+	switch {
+	case !raised:
+		return spec.FitTarget
+	case !s.Launch.Build.Has(llama.FitTargetList):
+		return []bytesize.Bytes{slices.Max(targets)}
+	}
+	return targets
+}

@@ -1,0 +1,221 @@
+package planner
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/dustin/go-humanize"
+
+	"llama-warden/internal/llama"
+)
+
+// Step names one way to use less memory.
+type Step string
+
+// The steps that code outside the table refers to.
+const (
+	stepSplit  Step = "split"
+	stepCache  Step = "cache"
+	stepGraphs Step = "cuda-graphs"
+)
+
+// A rung is one row of the ladder.
+type rung struct {
+	step   Step
+	optIn  bool // it changes answers or concurrency, so it is not allowed by default
+	toHost bool // it moves memory to the host
+	blind  bool // it helps whatever the model, so it can be taken without an estimate
+
+	moves func(d descent) []move // none if the step does not apply
+	// change describes this setting in two launches; From equals To if they agree. A rung that
+	// continues an earlier one has none.
+	change func(from, to candidate) Change
+}
+
+// ladder is every step, the cheapest first.
+var ladder = []rung{
+	{
+		step: stepSplit,
+		moves: func(d descent) []move {
+			return when(d.from.splittable(), func(s *llama.Spec) { s.TensorSplit = nil })
+		},
+		change: splitChange,
+	},
+	{
+		step: "ubatch", blind: true,
+		moves: func(d descent) []move { return d.microBatchMoves(d.from, 256) },
+		change: func(from, to candidate) Change {
+			return numbers("micro-batch", from.spec.UBatch, to.spec.UBatch, "prompts are read more slowly", "some prompt speed")
+		},
+	},
+	{
+		step: stepCache, blind: true,
+		moves:  func(d descent) []move { return d.cacheMoves(d.from, 0) },
+		change: cacheChange,
+	},
+	{
+		step:  stepGraphs,
+		moves: func(descent) []move { return nil }, // it cures leaks, not shortages
+		change: func(from, to candidate) Change {
+			return switched("CUDA graphs", from.spec.CUDAGraphs, to.spec.CUDAGraphs, "generation is a little slower", "a little speed")
+		},
+	},
+	{
+		step:  "small-ubatch",
+		moves: func(d descent) []move { return d.microBatchMoves(d.from, 128) },
+	},
+	{
+		step: "draft", blind: true,
+		moves: func(d descent) []move {
+			return when(!d.from.spec.Draft.IsZero(), func(s *llama.Spec) { s.Draft = llama.Draft{} })
+		},
+		change: func(from, to candidate) Change {
+			return switched("draft model", !from.spec.Draft.IsZero(), !to.spec.Draft.IsZero(), "generation is slower", "speed: no speculative decoding")
+		},
+	},
+	{
+		step: "projector", toHost: true,
+		moves: func(d descent) []move {
+			return when(d.from.spec.ProjectorOffload, func(s *llama.Spec) { s.ProjectorOffload = false })
+		},
+		change: func(from, to candidate) Change {
+			return switched("projector offload", from.spec.ProjectorOffload, to.spec.ProjectorOffload, "images are read more slowly", "speed: images are read on the CPU")
+		},
+	},
+	{
+		step: "experts", toHost: true,
+		moves: func(d descent) []move { return d.expertMoves(d.from, d.splitOpen()) },
+		change: func(from, to candidate) Change {
+			return numbers("blocks with experts on the CPU", len(from.spec.CPUExperts), len(to.spec.CPUExperts), "replies are slower",
+				fmt.Sprintf("speed: experts of %d of %d blocks on the CPU", len(to.spec.CPUExperts), to.Layers-1))
+		},
+	},
+	{
+		step: "context", blind: true,
+		moves: func(d descent) []move {
+			// Round figures are easier to read, and let a step that saves next to nothing drop out.
+			return contextMoves(d.from, d.minContext, min(max(d.from.SlotContext/16/contextUnit, 1), 4)*contextUnit)
+		},
+		change: func(from, to candidate) Change {
+			if from.Slots != to.Slots && from.SlotContext <= to.SlotContext {
+				return Change{} // the slots that remain have lost nothing
+			}
+			return numbers("context", from.Context, to.Context, "longer prompts get HTTP 400",
+				fmt.Sprintf("prompts over %s tokens", humanize.Comma(int64(to.SlotContext))))
+		},
+	},
+	{
+		step: "layers", toHost: true,
+		moves: func(d descent) []move { return layerMoves(d.from, d.minLayers) },
+		change: func(from, to candidate) Change {
+			return numbers("GPU layers", from.GPULayers, to.GPULayers, "replies are much slower",
+				fmt.Sprintf("speed: %d of %d layers on the CPU", to.Layers-to.GPULayers, to.Layers))
+		},
+	},
+	{
+		step: "kv-q8", optIn: true,
+		moves: func(d descent) []move {
+			// The two types must match for the GPU to have a kernel, and neither may grow.
+			wide := []string{"f16", "bf16", "f32", "q8_0"}
+			return when(slices.Contains(wide, d.from.spec.CacheK) && slices.Contains(wide, d.from.spec.CacheV),
+				func(s *llama.Spec) { s.CacheK, s.CacheV = "q8_0", "q8_0" })
+		},
+		change: func(from, to candidate) Change {
+			return Change{"KV cache", kvTypes(from.spec), kvTypes(to.spec), "answers may differ slightly", "a little accuracy"}
+		},
+	},
+	{
+		step: "flash-attn", optIn: true,
+		moves: func(d descent) []move {
+			return when(d.from.spec.FlashAttn == llama.Off && !d.from.FlashAttnUnsupported, func(s *llama.Spec) { s.FlashAttn = llama.On })
+		},
+		change: func(from, to candidate) Change {
+			return Change{"flash attention", from.spec.FlashAttn.String(), to.spec.FlashAttn.String(), "answers may differ slightly", "bit-identical answers"}
+		},
+	},
+	{
+		step: "slots", optIn: true,
+		moves: func(d descent) []move { return slotMoves(d.from, d.minContext) },
+		change: func(from, to candidate) Change {
+			return numbers("slots", from.Slots, to.Slots, "more requests queue", fmt.Sprintf("concurrency: %d of %d slots", to.Slots, from.Slots))
+		},
+	},
+}
+
+// Steps lists every step, the cheapest first.
+func Steps() []Step { return stepsWhere(func(rung) bool { return true }) }
+
+// DefaultSteps lists the steps that are allowed unless the operator says otherwise.
+func DefaultSteps() []Step { return stepsWhere(func(r rung) bool { return !r.optIn }) }
+
+func stepsWhere(keep func(rung) bool) []Step {
+	var steps []Step
+	for _, r := range ladder {
+		if keep(r) {
+			steps = append(steps, r.step)
+		}
+	}
+	return steps
+}
+
+// UnmarshalText reads the name of a step.
+func (s *Step) UnmarshalText(text []byte) error { return oneOf(s, "step", text, Steps()) }
+
+// changes lists what differs between two launches, the costliest first.
+func changes(from, to candidate) []Change {
+	var all []Change
+	for _, r := range slices.Backward(ladder) {
+		if r.change == nil {
+			continue
+		}
+		if c := r.change(from, to); c.From != c.To {
+			all = append(all, c)
+		}
+	}
+	return all
+}
+
+func numbers(what string, from, to int, effect, givesUp string) Change {
+	return Change{what, strconv.Itoa(from), strconv.Itoa(to), effect, givesUp}
+}
+
+func switched(what string, from, to bool, effect, givesUp string) Change {
+	words := map[bool]string{true: "on", false: "off"}
+	return Change{what, words[from], words[to], effect, givesUp}
+}
+
+func kvTypes(spec llama.Spec) string {
+	return strings.Join(slices.Compact([]string{spec.CacheK, spec.CacheV}), "/")
+}
+
+func splitChange(from, to candidate) Change {
+	if from.GPULayers != to.GPULayers && (len(from.spec.TensorSplit) == 0 || slices.Equal(from.spec.TensorSplit, to.spec.TensorSplit)) {
+		return Change{} // the same split, of fewer layers
+	}
+	text := func(c candidate) string {
+		var counts []string
+		for _, u := range c.Devices {
+			counts = append(counts, strconv.Itoa(u.Layers))
+		}
+		return strings.Join(counts, ",")
+	}
+	return Change{What: "layers per GPU", From: text(from), To: text(to)}
+}
+
+func cacheChange(from, to candidate) Change {
+	c := Change{Effect: "fewer earlier prompts are reused", givesUp: "some reuse of earlier prompts"}
+	size := func(spec llama.Spec) string {
+		if spec.CacheRAM < 0 {
+			return "unlimited"
+		}
+		return spec.CacheRAM.String()
+	}
+	c.What, c.From, c.To = "prompt cache", size(from.spec), size(to.spec)
+	if from.spec.Checkpoints != to.spec.Checkpoints {
+		c.From += fmt.Sprintf(" + %d checkpoints", from.spec.Checkpoints)
+		c.To += fmt.Sprintf(" + %d", to.spec.Checkpoints)
+	}
+	return c
+}

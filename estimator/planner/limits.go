@@ -1,0 +1,133 @@
+package planner
+
+import (
+	"cmp"
+
+	"llama-warden/estimator"
+	"llama-warden/internal/bytesize"
+)
+
+// unlimited is more memory than any machine has, yet safe to add and subtract.
+const unlimited = bytesize.TiB << 16
+
+// readable reports whether anything is known of the free memory of d.
+func readable(d estimator.Device) bool { return d.Certain || d.Free > 0 }
+
+// Available is the memory of d that the launch may use, under the policy and what failures
+// have shown. It is unknown if the device does not say what is free.
+func (r Request) Available(d estimator.Device) (available bytesize.Bytes, known bool) {
+	lesson := r.Lessons.Memory[d.Name]
+	if !readable(d) {
+		return cmp.Or(lesson.Ceiling, unlimited) - lesson.Hidden, lesson.Ceiling > 0
+	}
+	d.Total = max(d.Total, d.Free)
+	d.Free -= lesson.Hidden
+	return r.Policy.Available(d), true
+}
+
+// HostAvailable is Available for host RAM.
+func (r Request) HostAvailable() (available bytesize.Bytes, known bool) {
+	host, lesson := r.Machine.Host, r.Lessons.Memory[HostDevice]
+	available = cmp.Or(lesson.Ceiling, unlimited)
+	if host.Certain || host.Available > 0 {
+		available = min(available, host.Available)
+	}
+	return max(available-lesson.Hidden, 0), available != unlimited
+}
+
+// A standard is what it takes for a launch to count as fitting.
+type standard struct {
+	margin, caution float64 // the part of each that must stay free
+
+	// A lenient standard counts only certain figures, against only certain limits.
+	lenientHost, lenientDevices bool
+}
+
+var (
+	// comfortable to tight are tried in turn, so that the margin yields before the launch does.
+	comfortable = standard{margin: 1, caution: 1}
+	tight       = standard{}
+	margins     = []standard{comfortable, {margin: 0.5, caution: 0.5}, {margin: 0.25, caution: 0.25}, tight}
+
+	// unrefuted is met by every launch that may not be refused.
+	unrefuted = standard{lenientHost: true, lenientDevices: true}
+)
+
+// slack is how far the i-th device of c exceeds the solver's standard; negative if it falls short.
+func (s solver) slack(c candidate, i int) bytesize.Bytes {
+	u := c.Devices[i]
+	lesson := s.Lessons.Memory[u.Device.Name]
+	available, _ := s.Available(u.Device)
+	need := u.Peak()
+	if s.lenientDevices && !lesson.RanOut {
+		if !u.Device.Certain {
+			return unlimited
+		}
+		if !lesson.Observed {
+			need = u.Certain
+		}
+	}
+	for _, twin := range c.Devices {
+		if twin.Device.Duplicates == u.Device.Name {
+			need += twin.Peak() - twin.Overhead // the worker's own overhead is already in use
+		}
+	}
+	if u.Model+u.KV+u.Compute == 0 {
+		return available - need // no choice can free memory on an idle device
+	}
+	return available - need - s.reserve(s.deviceMargin(i), lesson)
+}
+
+// deviceMargin honours a typed --fit-target, which is the user's word for the same thing.
+func (s solver) deviceMargin(i int) bytesize.Bytes {
+	if targets := s.typedTargets; len(targets) > 0 {
+		return max(s.Policy.Margin, targets[min(i, len(targets)-1)])
+	}
+	return s.Policy.Margin
+}
+
+// hostSlack is slack for host RAM, given what is needed of it.
+func (s solver) hostSlack(need bytesize.Bytes) bytesize.Bytes {
+	available, _ := s.HostAvailable()
+	// The margin is sized for a GPU; a small container cannot afford as much.
+	return available - need - s.reserve(min(s.Policy.Margin, available/8), s.Lessons.Memory[HostDevice])
+}
+
+func (s solver) reserve(margin bytesize.Bytes, lesson Lesson) bytesize.Bytes {
+	return bytesize.Bytes(s.margin*float64(margin) + s.caution*float64(lesson.Caution))
+}
+
+// hostNeed is what c must find in host RAM. How far the caches fill depends on the traffic, so
+// they count only once the host has run out.
+func (s solver) hostNeed(c candidate) bytesize.Bytes {
+	lesson := s.Lessons.Memory[HostDevice]
+	switch {
+	case lesson.RanOut && !s.cachesLater:
+		return c.Host.Peak()
+	case lesson.RanOut || !s.lenientHost:
+		return c.Host.AtLoad()
+	case !s.Machine.Host.Certain:
+		return -unlimited
+	}
+	return c.Host.Certain
+}
+
+// deviceDeficit is the memory that the devices of c lack, in all.
+func (s solver) deviceDeficit(c candidate) bytesize.Bytes {
+	var deficit bytesize.Bytes
+	for i := range c.Devices {
+		deficit -= min(s.slack(c, i), 0)
+	}
+	return deficit
+}
+
+func (s solver) hostDeficit(c candidate) bytesize.Bytes { return max(-s.hostSlack(s.hostNeed(c)), 0) }
+
+func (s solver) deficit(c candidate) bytesize.Bytes {
+	if c.Invalid != "" {
+		return unlimited
+	}
+	return s.deviceDeficit(c) + s.hostDeficit(c)
+}
+
+func (s solver) fits(c candidate) bool { return s.deficit(c) == 0 }

@@ -1,0 +1,83 @@
+package planner
+
+import (
+	"cmp"
+	"slices"
+
+	"llama-warden/internal/llama"
+)
+
+// Recover plans the next start of a service whose first plan was asked. If what that plan asked
+// for fits, it is the answer, and not Degraded; so Recover also tells whether what was given up can
+// be restored. Otherwise the answer takes the cheapest allowed steps that cover the shortage, all
+// at once. waiting is the length in tokens of the longest request that waits for an answer.
+func Recover(r Request, asked Plan, waiting int) Plan {
+	s := newSolver(r)
+	switch {
+	case r.Policy.Mode == Observe:
+		return s.observe()
+	case r.Estimator == nil:
+		return s.guess(candidate{spec: r.Launch.Spec}, waiting)
+	case asked.LeftToFit:
+		hunch, _ := s.choose()
+		if s.fitKnowsBetter(hunch) {
+			return s.guess(hunch, waiting)
+		}
+		return Decide(r) // the doubt is gone, and nothing was chosen yet
+	}
+	return s.recover(s.estimate(asked.Asked), waiting)
+}
+
+func (s solver) recover(asked candidate, waiting int) Plan {
+	if len(asked.spec.TensorSplit) == 0 && asked.splittable() {
+		asked.spec.TensorSplit = asked.layerCounts()
+	}
+	if s.safe(asked) {
+		return s.accept(asked, asked)
+	}
+	c, ok := s.descent(asked, waiting).solve()
+	if !ok && s.under(unrefuted).fits(asked) {
+		c, ok = asked, true
+	}
+	if !ok {
+		empty := s.vacated()
+		_, fitsAlone := empty.descent(empty.estimate(asked.spec), waiting).solve()
+		if !fitsAlone && waiting > 0 {
+			return s.recover(asked, 0) // that request can never be served, and must not stop the rest
+		}
+		return s.refuse(asked, asked.spec, fitsAlone)
+	}
+	if slices.Contains(s.Policy.Allow, stepCache) && c.Host.AtLoad() > asked.Host.AtLoad() {
+		c = s.sizeCaches(c)
+	}
+	p := s.accept(asked, c)
+	p.Asked = asked.spec
+	// A split that the planner chose was never asked for.
+	p.Degraded = slices.ContainsFunc(changes(asked, c), func(c Change) bool { return c.givesUp != "" || s.typed(llama.TensorSplit) })
+	return p
+}
+
+// safe reports whether c can run as it is: no certain figure and no past failure speaks against it.
+// The margin does not count, or a launch typed to the last MiB could never be restored.
+func (s solver) safe(c candidate) bool {
+	st := unrefuted
+	st.caution = 1
+	return s.under(st).fits(c)
+}
+
+// descent starts down the ladder with the operator's steps and floors.
+func (s solver) descent(from candidate, waiting int) descent {
+	// A host that was overcommitted before, and has not failed, is not the shortage to cure.
+	s.lenientHost = s.under(tight).hostDeficit(from) > 0
+
+	floor := (from.Context + 1) / 2
+	if !s.typed(llama.Context) {
+		floor = min(floor, cmp.Or(from.spec.FitContext, usefulContext)) // nobody asked for more
+	}
+	floor = cmp.Or(s.Policy.MinContext, floor)
+	// The length is rough, so only a request far beyond the context is taken to be hopeless.
+	if waiting > 0 && waiting < 2*from.SlotContext {
+		floor = max(floor, roundUp(waiting+contextUnit, contextUnit)*from.streams())
+	}
+	return descent{solver: s, from: from, steps: s.Policy.Allow, minContext: floor, minLayers: (from.GPULayers + 1) / 2}
+}

@@ -1,0 +1,111 @@
+package planner
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"llama-warden/internal/bytesize"
+	"llama-warden/internal/llama"
+)
+
+// mostAlternatives keeps a refusal short enough to read.
+const mostAlternatives = 5
+
+// refuse is the plan for c, which does not fit.
+func (s solver) refuse(c candidate, asked llama.Spec, fitsAlone bool) Plan {
+	shortfall := s.shortfall(c)
+	shortfall.HeldByOthers = fitsAlone
+	p := Plan{
+		Verdict: Refused, Launch: s.Launch, Footprint: c.Footprint, Asked: asked,
+		Warnings: s.traps(c), Shortfall: &shortfall, Alternatives: s.alternatives(c),
+	}
+	if shortfall.Device != HostDevice && !s.typed(llama.GPULayers) {
+		if offloaded, ok := s.under(tight).offload(c); ok && s.under(tight).hostDeficit(offloaded) > 0 {
+			p.Warnings = append(p.Warnings, s.hostShortage("moving the excess to the CPU would need", s.hostNeed(offloaded)))
+		}
+	}
+	return p
+}
+
+// shortfall names the memory that c lacks most, going by certain figures where they show a lack.
+func (s solver) shortfall(c candidate) Shortfall {
+	sure, plain := s.under(unrefuted), s.under(tight)
+	available, _ := s.HostAvailable()
+	worst := Shortfall{Device: HostDevice, Need: plain.hostNeed(c), Available: available}
+	worstSlack := sure.hostSlack(sure.hostNeed(c))
+	for i, u := range c.Devices {
+		if slack := sure.slack(c, i); slack < worstSlack {
+			available, _ := s.Available(u.Device)
+			worst, worstSlack = Shortfall{Device: u.Device.Name, Need: available - plain.slack(c, i), Available: available}, slack
+		}
+	}
+	return worst
+}
+
+// alternatives lists launches like from that fit: each step that is enough by itself, or failing
+// that a few together. The operator's floors and allowed steps do not bind advice.
+func (s solver) alternatives(from candidate) []Alternative {
+	s.cachesLater = !s.typed(llama.CacheRAM | llama.Checkpoints)
+	d := descent{solver: s, from: s.withGPUKernel(from), minContext: contextUnit}
+	if !s.typed(llama.TensorSplit) {
+		d.from.spec.TensorSplit = nil
+	}
+	var found []Alternative
+	offer := func(steps ...Step) {
+		d.steps = steps
+		c, ok := d.solve()
+		if !ok {
+			return
+		}
+		a := s.alternative(from, s.sizeCaches(c))
+		if len(a.Flags) > 0 && !slices.ContainsFunc(found, func(b Alternative) bool { return slices.Equal(a.Flags, b.Flags) }) {
+			found = append(found, a)
+		}
+	}
+	// The order of advice is not the ladder's: a person can judge a change to the answers.
+	for _, step := range []Step{stepSplit, "flash-attn", "kv-q8", "small-ubatch", stepCache, "context", "projector", "draft", "experts", "slots", "layers"} {
+		offer(step)
+	}
+	if len(found) < 2 {
+		d.minContext = min(from.Context, usefulContext*from.streams())
+		offer(stepSplit, "flash-attn", "kv-q8", "context")
+		offer(stepSplit, "flash-attn", stepCache, "projector", "draft", "context", "experts", "layers")
+	}
+	return found[:min(len(found), mostAlternatives)]
+}
+
+// withGPUKernel swaps KV types that send attention to the CPU for the nearest that do not, so that
+// no advice leads into that trap.
+func (s solver) withGPUKernel(c candidate) candidate {
+	if !c.FlashAttnUnsupported {
+		return c
+	}
+	spec, nearest := c.spec, "q8_0"
+	if strings.Contains(spec.CacheK, "q4") {
+		nearest = "q4_0"
+	}
+	spec.CacheK, spec.CacheV = nearest, nearest
+	if swapped := s.estimate(spec); !swapped.FlashAttnUnsupported && swapped.Invalid == "" {
+		return swapped
+	}
+	return c
+}
+
+func (s solver) alternative(from, c candidate) Alternative {
+	var prices []string
+	for _, change := range changes(from, c) {
+		if change.givesUp != "" {
+			prices = append(prices, change.givesUp)
+		}
+	}
+	return Alternative{
+		Launch: s.Launch.With(s.pinned(c)), Flags: s.Launch.Diff(c.spec),
+		GivesUp: cmp.Or(strings.Join(prices, "; "), "nothing"),
+	}
+}
+
+func (s solver) hostShortage(what string, need bytesize.Bytes) string {
+	available, _ := s.HostAvailable()
+	return what + " " + need.String() + " of host RAM, and " + available.String() + " is available"
+}

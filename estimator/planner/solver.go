@@ -1,0 +1,125 @@
+package planner
+
+import (
+	"slices"
+	"sort"
+
+	"llama-warden/estimator"
+	"llama-warden/internal/bytesize"
+	"llama-warden/internal/llama"
+)
+
+// A solver searches the variations of one request for those that meet a standard.
+type solver struct {
+	Request
+	standard
+
+	model        estimator.Model
+	typedTargets []bytesize.Bytes
+	cachesLater  bool // the caches will be sized to the room that is left
+}
+
+// A candidate is a variation and what it would use.
+type candidate struct {
+	spec llama.Spec
+	estimator.Footprint
+}
+
+func newSolver(r Request) solver {
+	r.Machine.Devices = slices.Clone(r.Machine.Devices)
+	for i, d := range r.Machine.Devices {
+		if lesson := r.Lessons.Memory[d.Name]; lesson.Observed {
+			r.Machine.Devices[i].Correction = lesson.Correction
+		}
+	}
+	if lesson := r.Lessons.Memory[HostDevice]; lesson.Observed {
+		r.Machine.Host.Correction = lesson.Correction
+	}
+	s := solver{Request: r, standard: comfortable}
+	if r.Estimator != nil {
+		s.model = r.Estimator.Model()
+	}
+	if s.typed(llama.FitTarget) {
+		s.typedTargets = r.Launch.Spec.FitTarget
+	}
+	return s
+}
+
+func (s solver) under(st standard) solver {
+	s.standard = st
+	return s
+}
+
+// vacated is s on the same machine with no other program running.
+func (s solver) vacated() solver {
+	s.Machine.Devices = slices.Clone(s.Machine.Devices)
+	for i, d := range s.Machine.Devices {
+		if readable(d) {
+			s.Machine.Devices[i].Free = max(d.Free, d.Total)
+		}
+	}
+	s.Machine.Host.Available = max(s.Machine.Host.Available, s.Machine.Host.Limit)
+	return s
+}
+
+func (s solver) typed(options llama.Options) bool { return s.Launch.Spec.Typed.Has(options) }
+
+func (s solver) estimate(spec llama.Spec) candidate {
+	c := candidate{spec, s.Estimator.Estimate(spec, s.Machine.Devices)}
+	c.Host.Base = max(c.Host.Base+s.Machine.Host.Correction, 0)
+	return c
+}
+
+// streams is the number of parts that the context is cut into.
+func (c candidate) streams() int {
+	if c.spec.UnifiedKV {
+		return 1
+	}
+	return max(c.Slots, 1)
+}
+
+// guessed reports whether the weights or the KV cache, and not just the smaller terms, are in doubt.
+func (c candidate) guessed() bool {
+	return slices.ContainsFunc(c.Devices, func(u estimator.Usage) bool {
+		return u.Source == estimator.Header && u.Certain < u.Model+u.KV
+	})
+}
+
+// A move edits a spec. Moves come in lists, from the mildest to the most drastic, and each
+// starts from the same spec.
+type move func(*llama.Spec)
+
+func (m move) on(spec llama.Spec) llama.Spec {
+	m(&spec)
+	return spec
+}
+
+// movesTo makes a move of each value.
+func movesTo[Value any](values []Value, set func(*llama.Spec, Value)) []move {
+	moves := make([]move, len(values))
+	for i, value := range values {
+		moves[i] = func(spec *llama.Spec) { set(spec, value) }
+	}
+	return moves
+}
+
+// mildest finds by bisection the first of moves whose result is good. If none is, it returns
+// the result of the last.
+func (s solver) mildest(from llama.Spec, moves []move, good func(candidate) bool) (best candidate, found bool) {
+	if len(moves) == 0 {
+		best = s.place(from)
+		return best, good(best)
+	}
+	last := len(moves) - 1
+	if best = s.place(moves[last].on(from)); !good(best) {
+		return best, false
+	}
+	sort.Search(last, func(i int) bool {
+		c := s.place(moves[i].on(from))
+		if good(c) {
+			best = c
+		}
+		return good(c)
+	})
+	return best, true
+}
