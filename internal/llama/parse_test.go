@@ -139,7 +139,7 @@ func TestParseRejectsWhatTheServerWould(t *testing.T) {
 		"-c 99999999999":              "32 bits",
 		"-fa -c 1":                    "on, off, auto",
 		"-ctk q3":                     "q8_0",
-		"-c -1": "0 means the model's training length",
+		"-c -1":                       "0 means the model's training length",
 		"-np 0":                       "at least one slot",
 		"-ts a":                       "not a number",
 		"-ot blk.{1,2}=CPU":           "cannot hold a comma",
