@@ -22,8 +22,9 @@ type Activity struct {
 
 	// LastActive is when an inference request last arrived or ended.
 	LastActive time.Time
-	// Unreachable is when the server began to refuse connections, until Down.
-	// It never accepts them again, so one that lives on must be replaced.
+	// Unreachable is when the server was found beyond use, until Down: it refuses
+	// connections, or is a router stuck on a dead model. Requests are held, so a
+	// server that lives on must be replaced.
 	Unreachable time.Time
 	// ComputeErrors counts "Compute error." answers since the last good one.
 	ComputeErrors int

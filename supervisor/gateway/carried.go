@@ -1,12 +1,10 @@
 package gateway
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"net/http"
 	"net/url"
@@ -18,8 +16,10 @@ import (
 	"github.com/tidwall/gjson"
 )
 
-// maxFragile bounds the list of what a restart will lose.
-const maxFragile = 256
+const (
+	adaptersEndpoint = "/lora-adapters"
+	maxFragile       = 256 // entries in the list of what a restart will lose
+)
 
 // carried is the state that clients gave the server through its API.
 type carried struct {
@@ -37,7 +37,7 @@ type adapter struct {
 
 // note records the effect of a request that the server has just accepted.
 func (c *carried) note(ctx context.Context, server api, endpoint string, query url.Values, body []byte) error {
-	if endpoint == "/lora-adapters" {
+	if endpoint == adaptersEndpoint {
 		// The server's own list has the paths, which outlast a change of flags.
 		// It is needed even if the client has left.
 		adapters, err := server.adapters(context.WithoutCancel(ctx))
@@ -134,16 +134,8 @@ func rescale(present, earlier []adapter) (gone []adapter) {
 	return gone
 }
 
-var errDeclined = errors.New("the server declined")
-
-// api makes the gateway's own calls to a server.
-type api struct {
-	server *upstream
-	front  *front
-}
-
 func (a api) adapters(ctx context.Context) ([]adapter, error) {
-	data, err := a.callAdapters(ctx, http.MethodGet, nil)
+	data, err := a.call(ctx, http.MethodGet, adaptersEndpoint, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -157,27 +149,7 @@ func (a api) adapters(ctx context.Context) ([]adapter, error) {
 func (a api) setAdapters(ctx context.Context, list []adapter) error {
 	data, err := json.Marshal(list)
 	if err == nil {
-		_, err = a.callAdapters(ctx, http.MethodPost, data)
+		_, err = a.call(ctx, http.MethodPost, adaptersEndpoint, data)
 	}
 	return err
-}
-
-func (a api) callAdapters(ctx context.Context, method string, body []byte) ([]byte, error) {
-	req, err := http.NewRequestWithContext(ctx, method, "http://localhost", bytes.NewReader(body))
-	if err != nil {
-		return nil, err
-	}
-	req.URL.Path = a.front.prefix + "/lora-adapters"
-	if len(a.front.keys) > 0 {
-		req.Header.Set("Authorization", "Bearer "+a.front.keys[0])
-	}
-	r, err := a.server.send(ctx, req, true)
-	if err != nil {
-		return nil, err
-	}
-	defer r.finish(false)
-	if r.StatusCode != http.StatusOK {
-		return nil, fmt.Errorf("%w: %s", errDeclined, r.Status)
-	}
-	return io.ReadAll(r.Body)
 }

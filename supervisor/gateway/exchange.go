@@ -6,7 +6,6 @@ import (
 	"io"
 	"net/http"
 	"strings"
-	"time"
 )
 
 // An exchange is one request from its arrival to the end of its answer.
@@ -108,15 +107,16 @@ func (x *exchange) deliver(ctx context.Context, server *upstream) error {
 			return errCut
 		case !replayable:
 			return errNotRepeated
+		case try == maxTries && errors.Is(err, errModelAbsent) && (api{server, x.front}).stuck(ctx):
+			x.log.Warn("the router has not noticed that one of its models died")
+			return errGone
 		case try == maxTries:
 			x.log.Warn("the server gave no answer", "path", x.request.URL.EscapedPath(), "error", err)
 			return errNoAnswer
-		case errors.Is(err, errModelDied):
-			x.replay = true
-			select { // until the router has noticed, and will load the model again
-			case <-time.After(time.Duration(try) * routerPause):
-			case <-ctx.Done():
-				return ctx.Err()
+		case errors.Is(err, errModelDied), errors.Is(err, errModelAbsent):
+			x.replay = errors.Is(err, errModelDied)
+			if err := awaitRouter(ctx, try); err != nil {
+				return err
 			}
 		}
 	}

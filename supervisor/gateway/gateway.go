@@ -49,7 +49,7 @@ const (
 	maxStrikes  = 3 // deaths that a request may have caused
 	maxDeaths   = 8 // deaths of any kind
 	aloneAfter  = 3 // deaths of any kind before a request is replayed alone
-	routerPause = 250 * time.Millisecond
+	routerPause = 500 * time.Millisecond
 
 	sendWindow    = 64 << 10    // a client must send this much...
 	sendTimeout   = time.Minute // ...in this time

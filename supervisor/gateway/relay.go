@@ -3,20 +3,10 @@ package gateway
 import (
 	"bytes"
 	"context"
-	"errors"
 	"io"
 	"net/http"
-	"regexp"
 	"strings"
-	"sync"
 )
-
-// errModelDied means that a router lost the child that had the request.
-var errModelDied = errors.New("the router lost its connection to the model")
-
-// routerFailure matches what a router appends to an answer, whatever its status,
-// when the child is gone. No JSON value and no whole event ends like that.
-var routerFailure = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`proxy error: [A-Za-z ]+\z`) })
 
 // computeError cannot come from generated text, in which quotes are escaped.
 var computeError = []byte(`"message":"Compute error."`)
@@ -55,8 +45,10 @@ func (x *exchange) relayWhole(ctx context.Context, r *reply) error {
 	}
 
 	tail := answer.tail(errorSize)
-	if r.ContentLength < 0 && x.route.kind.risky() && routerFailure().Match(tail) {
-		return errModelDied
+	if r.ContentLength < 0 && x.route.kind.risky() { // a router sends everything in chunks
+		if err := routerFailure(tail); err != nil {
+			return err
+		}
 	}
 	if x.route.kind == inference {
 		x.tally.completed(r.StatusCode == http.StatusOK, r.StatusCode == http.StatusInternalServerError && bytes.Contains(tail, computeError))

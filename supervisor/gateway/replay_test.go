@@ -267,3 +267,32 @@ func TestStateIsCarriedOverOrNamed(t *testing.T) {
 		"the cache restored into slot 1",
 	}, receive(t, opened))
 }
+
+func TestARouterThatLosesAModel(t *testing.T) {
+	t.Parallel()
+	fail := func(c *call, excuse string) {
+		c.w.WriteHeader(http.StatusInternalServerError)
+		c.write("proxy error: " + excuse)
+		c.finish()
+	}
+	t.Run("is asked again", func(t *testing.T) {
+		t.Parallel()
+		s := newStage(t, llama.Service{})
+		answer := s.send(chat, "")
+		fail(s.next(), "Failed to read connection")
+		s.next().ok("reloaded")
+		answer().is(t, http.StatusOK, "reloaded")
+		assert.EqualValues(t, 1, s.Activity().Replayed)
+	})
+	t.Run("is left alone while one loads", func(t *testing.T) {
+		t.Parallel()
+		s := newStage(t, llama.Service{})
+		answer := s.send(chat, "")
+		for range maxTries {
+			fail(s.next(), "Could not establish connection")
+		}
+		s.next().ok(`{"data":[{"id":"m","status":{"value":"loading"}}]}`)
+		answer().isError(t, errNoAnswer)
+		assert.True(t, s.Activity().Unreachable.IsZero())
+	})
+}

@@ -39,7 +39,7 @@ func (x *exchange) relayEvents(r *reply) error {
 	case done:
 	case scanner.Err() != nil:
 		return scanner.Err()
-	case routerFailure().Match(splitter.leftover):
+	case routerFailure(splitter.leftover) != nil:
 		return errModelDied
 	case len(splitter.leftover) > 0:
 		_, _ = x.client.Write(splitter.leftover) // the server chose to end so

@@ -11,8 +11,8 @@ import (
 	"time"
 )
 
-// errGone means that a request was not sent, because its server is no more.
-var errGone = errors.New("the server does not listen")
+// errGone means that a server will take no more requests.
+var errGone = errors.New("the server is gone")
 
 // upstream is the connections to one server process.
 //

@@ -1,0 +1,50 @@
+package gateway
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"net/http"
+	"regexp"
+	"sync"
+	"time"
+)
+
+// A router passes requests on to one child for each model, and outlives them.
+var (
+	errModelDied   = errors.New("the router lost its connection to the model")
+	errModelAbsent = errors.New("the router cannot connect to the model")
+)
+
+// routerExcuse matches what a router appends to an answer, whatever its status,
+// when the child fails it. No JSON value and no whole event ends like that.
+var routerExcuse = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`proxy error: ([A-Za-z ]+)\z`) })
+
+// routerFailure returns the failure that the end of an answer admits to, if any.
+func routerFailure(tail []byte) error {
+	switch excuse := routerExcuse().FindSubmatch(tail); {
+	case excuse == nil:
+		return nil
+	case string(excuse[1]) == "Could not establish connection":
+		return errModelAbsent
+	}
+	return errModelDied
+}
+
+// awaitRouter gives a router time to notice that a child has died, after which
+// the next request makes it load the model again.
+func awaitRouter(ctx context.Context, try int) error {
+	select {
+	case <-time.After(time.Duration(try) * routerPause):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// stuck reports whether a router that keeps failing to connect to a model has
+// no excuse. Older ones never notice a dead child, and must be replaced.
+func (a api) stuck(ctx context.Context) bool {
+	models, err := a.call(ctx, http.MethodGet, "/models", nil)
+	return err == nil && !bytes.Contains(models, []byte(`"value":"loading"`))
+}

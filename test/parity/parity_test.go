@@ -1,0 +1,126 @@
+package parity
+
+import (
+	"fmt"
+	"net/http"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"llama-warden/test/rig"
+)
+
+// A probe is a request that both servers get.
+type probe struct {
+	line, body string
+	headers    []string
+}
+
+func probes() []probe {
+	const (
+		options  = `"temperature":0,"id_slot":0,"cache_prompt":false`
+		messages = `"messages":[{"role":"user","content":"Hello"}]`
+	)
+	all := []probe{
+		{line: "GET /health"}, {line: "HEAD /health"}, {line: "GET /v1/health"}, {line: "POST /health"},
+		{line: "GET /models"}, {line: "GET /v1/models"}, {line: "GET /api/tags"}, {line: "POST /api/show", body: "{}"},
+		{line: "GET /props"}, {line: "POST /props", body: "{}"}, {line: "GET /slots"}, {line: "GET /metrics"},
+		{line: "GET /"}, {line: "HEAD /"}, {line: "GET /bundle.js"}, {line: "GET /index.html"},
+		{line: "GET /", headers: []string{"Accept-Encoding: gzip"}},
+		{line: "GET /v1/models", headers: []string{"Range: bytes=0-5"}},
+		{line: "OPTIONS " + chatPath, headers: []string{"Origin: http://app", "Access-Control-Request-Method: POST"}},
+		{line: "GET /nothing"}, {line: "GET //health"}, {line: "GET /v1/../health"}, {line: "GET /%68ealth?a=%zz;b"}, {line: "GET /health/"},
+		{line: "DELETE /models"}, {line: "PUT /completion", body: "{}"}, {line: "GET /completion"}, {line: "GET /tools"},
+		{line: "POST /tokenize", body: `{"content":"Hello","with_pieces":true}`, headers: []string{"Origin: http://app"}},
+		{line: "POST /tokenize", body: `{"content":"Hello"}` + strings.Repeat(" ", 2<<20), headers: []string{"Expect: 100-continue"}},
+		{line: "POST /detokenize", body: `{"tokens":[300,301]}`},
+		{line: "POST /apply-template", body: "{" + messages + "}"},
+		{line: "POST /v1/messages/count_tokens", body: "{" + messages + "}"},
+		{line: "POST /completion", body: "{"},
+		{line: "POST /completion", body: `{"prompt":[` + strings.Repeat("300,", 5000) + `300]}`},
+		{line: "POST /infill", body: `{"input_prefix":"a","input_suffix":"b"}`},
+		{line: "POST /embedding", body: `{"content":"Hello"}`},
+		{line: "POST /v1/embeddings", body: `{"input":"Hello"}`},
+		{line: "POST /v1/rerank", body: `{"query":"a","documents":["b"]}`},
+		{line: "POST /v1/audio/transcriptions", body: "--b\r\nContent-Disposition: form-data; name=\"file\"; filename=\"a\"\r\n\r\nx\r\n--b--\r\n",
+			headers: []string{"Content-Type: multipart/form-data; boundary=b"}},
+		{line: "POST /lora-adapters", body: `[{"id":0,"scale":0.5}]`}, {line: "GET /lora-adapters"},
+	}
+	for _, stream := range []bool{false, true} {
+		for _, api := range [][2]string{
+			{"/completion", `"prompt":"Hello","n_predict":4`},
+			{"/v1/completions", `"prompt":"Hello","max_tokens":4`},
+			{chatPath, messages + `,"max_tokens":4`},
+			{"/v1/responses", `"input":"Hello","max_output_tokens":4`},
+			{"/v1/messages", messages + `,"max_tokens":4`},
+		} {
+			all = append(all, probe{line: "POST " + api[0], body: fmt.Sprintf(`{%s,%s,"stream":%t}`, api[1], options, stream)})
+		}
+	}
+	return append(all,
+		probe{line: "POST /slots/0?action=save", body: `{"filename":"slot"}`},
+		probe{line: "POST /slots/0?action=restore", body: `{"filename":"slot"}`},
+		probe{line: "POST /slots/0?action=erase", body: "{}"})
+}
+
+// volatile matches timings, ids and counters.
+var volatile = regexp.MustCompile(`"timings":\{[^}]*\}|"(created|created_at|completed_at|id_task|id_slot)":\d+|` +
+	`(chatcmpl-|resp_|msg_|<__media_)[A-Za-z0-9]+|(?m)^llamacpp:\S+ \S+`)
+
+// steady is the part of an answer that two runs of a server share.
+func steady(a answer) answer {
+	if volatile.MatchString(a.body) && a.header.Get("Content-Length") != "" {
+		a.header.Set("Content-Length", "some")
+	}
+	a.header.Del("Process-Start-Time-Unix")
+	a.body = volatile.ReplaceAllString(a.body, "_")
+	return a
+}
+
+func TestBareAndWrappedAnswerAlike(t *testing.T) {
+	t.Parallel()
+	const key = "Authorization: Bearer secret"
+	for _, tc := range []struct {
+		name   string
+		build  rig.Build
+		prefix string
+		flags  []string
+	}{
+		{"b6800", rig.CUDA6800, "", nil},
+		{"b7880 with a key", rig.CUDA7880, "", []string{"--api-key", "secret"}},
+		{"b9222", rig.CPU9222, "", nil},
+		{"b9222 with a key and a prefix", rig.CPU9222, "/llm", []string{"--api-key", "secret", "--api-prefix", "/llm"}},
+	} {
+		t.Run(tc.name, func(t *testing.T) {
+			t.Parallel()
+			flags := slices.Concat(tiny(t, "-c", "256", "--metrics", "--props", "--embeddings", "--pooling", "mean", "--seed", "1",
+				"--lora", rig.Adapter(t, "tiny", 4)), tc.flags, []string{"--slot-save-path"})
+			direct := bare(t, tc.build, append(slices.Clone(flags), t.TempDir())...)
+			through := wrapped(t, tc.build, append(flags, t.TempDir())...)
+			for _, s := range []*service{direct, through} {
+				s.URL, s.APIKey = s.URL+tc.prefix, "secret"
+				s.AwaitReady()
+				// The warden warms its server up, which /slots would show.
+				assert.NoError(t, s.Fill())
+			}
+			// Only the warden is trusted with a connection after a stream or an error.
+			fresh, kept := newClient(t, &http.Transport{}), newClient(t, &http.Transport{})
+			compare := func(p probe, headers ...string) {
+				want := fetch(t, fresh, direct.URL, p.line, p.body, headers...)
+				fresh.CloseIdleConnections()
+				got := fetch(t, kept, through.URL, p.line, p.body, headers...)
+				assert.NotZero(t, got.status, got.body)
+				assert.Equal(t, steady(want), steady(got), "%s %.80s %v", p.line, p.body, headers)
+			}
+			for _, p := range probes() {
+				compare(p, append(p.headers, key)...)
+				if tc.flags != nil && len(p.body) < 1000 {
+					compare(p, p.headers...)
+				}
+			}
+		})
+	}
+}

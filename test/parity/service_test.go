@@ -1,0 +1,173 @@
+package parity
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/prometheus/procfs"
+	"github.com/stretchr/testify/require"
+
+	"llama-warden/test/rig"
+)
+
+// A service is a server, bare or wrapped, on a machine of its own.
+type service struct {
+	*rig.Process
+	t   testing.TB
+	sim *rig.Sim // nil for the CPU build
+}
+
+// tiny is the flags that serve the tiny model lightly, and any others.
+func tiny(t testing.TB, flags ...string) []string {
+	t.Helper()
+	return slices.Concat([]string{"-m", rig.Model(t, "tiny"), "-c", "2048", "-ngl", "99", "-t", "1"}, flags)
+}
+
+// machine returns a service that is yet to be started, and its environment.
+func machine(t testing.TB, build rig.Build) (*service, []string) {
+	t.Helper()
+	if build == rig.CPU9222 {
+		return &service{t: t}, nil
+	}
+	sim := rig.NewSim(t, rig.RTX3060)
+	return &service{t: t, sim: sim}, sim.Env()
+}
+
+func start(t testing.TB, build rig.Build, program string, flags ...string) *service {
+	t.Helper()
+	s, env := machine(t, build)
+	s.Process = rig.Start(t, env, program, flags...)
+	return s
+}
+
+func bare(t testing.TB, build rig.Build, flags ...string) *service {
+	t.Helper()
+	return start(t, build, rig.Server(t, build), flags...)
+}
+
+func wrapped(t testing.TB, build rig.Build, flags ...string) *service {
+	t.Helper()
+	return start(t, build, rig.Warden(t), slices.Concat([]string{"--warden-server", rig.Server(t, build)}, flags)...)
+}
+
+// servers lists the llama-server processes, a router before its children.
+func (s *service) servers() []int {
+	var pids []int
+	family := s.Family()
+	for _, pid := range family {
+		stat, err := processStat(pid)
+		switch {
+		case err != nil || stat.Comm != "llama-server":
+		case stat.PPID == s.PID():
+			pids = slices.Insert(pids, 0, pid)
+		default:
+			pids = append(pids, pid)
+		}
+	}
+	return pids
+}
+
+func processStat(pid int) (procfs.ProcStat, error) {
+	process, err := procfs.NewProc(pid)
+	if err != nil {
+		return procfs.ProcStat{}, err
+	}
+	return process.Stat()
+}
+
+// kill sends SIGKILL to the nth of servers, and waits until it is gone.
+func (s *service) kill(n int) {
+	s.t.Helper()
+	pids := s.servers()
+	require.Greater(s.t, len(pids), n)
+	require.NoError(s.t, syscall.Kill(pids[n], syscall.SIGKILL))
+	s.Await("the server is gone", func() bool { return !slices.Contains(s.servers(), pids[n]) })
+}
+
+// metric reads one of the warden's series, named without its prefix.
+func (s *service) metric(series string) int {
+	s.t.Helper()
+	_, page := s.Get("/warden/metrics")
+	found := regexp.MustCompile(`(?m)^llama_warden_` + regexp.QuoteMeta(series) + ` (\d+)$`).FindStringSubmatch(page)
+	require.NotNil(s.t, found, "%s is not in:\n%s", series, page)
+	value, err := strconv.Atoi(found[1])
+	require.NoError(s.t, err)
+	return value
+}
+
+func (s *service) awaitMetric(series string, want int) {
+	s.t.Helper()
+	s.Await(fmt.Sprint(series, " is ", want), func() bool { return s.metric(series) == want })
+}
+
+// mustPost returns the body of a request that must succeed.
+func (s *service) mustPost(path, json string) string {
+	s.t.Helper()
+	status, body := s.Post(path, json)
+	require.Equal(s.t, http.StatusOK, status, body)
+	return body
+}
+
+// An answer is a whole response. Its status is 0 if there was none, and then its body says why.
+type answer struct {
+	status int
+	header http.Header
+	body   string
+}
+
+// postLater starts a request, and returns a function that waits for its answer.
+func (s *service) postLater(path, json string) func() answer {
+	done := make(chan answer, 1)
+	go func() {
+		status, body := s.Post(path, json)
+		done <- answer{status: status, body: body}
+	}()
+	return func() answer { return <-done }
+}
+
+// fetch sends a request such as "POST /completion" with headers such as "Origin: x".
+func fetch(t testing.TB, client *http.Client, base, line, body string, headers ...string) answer {
+	method, path, _ := strings.Cut(line, " ")
+	request, err := http.NewRequestWithContext(t.Context(), method, base+path, strings.NewReader(body))
+	if err != nil {
+		return answer{body: err.Error()}
+	}
+	request.Header.Set("Content-Type", "application/json")
+	for _, header := range headers {
+		name, value, _ := strings.Cut(header, ": ")
+		request.Header.Set(name, value)
+	}
+	response, err := client.Do(request)
+	if err != nil {
+		return answer{body: err.Error()}
+	}
+	defer response.Body.Close()
+	data, err := io.ReadAll(response.Body)
+	if err != nil {
+		return answer{body: err.Error()}
+	}
+	response.Header["Transfer-Encoding"] = response.TransferEncoding
+	return answer{response.StatusCode, response.Header, string(data)}
+}
+
+// newClient returns a client that keeps its connections and leaves bodies as they come.
+func newClient(t testing.TB, transport *http.Transport) *http.Client {
+	transport.DisableCompression = true
+	t.Cleanup(transport.CloseIdleConnections)
+	return &http.Client{Transport: transport, Timeout: rig.Patience}
+}
+
+// chat is a request for this many tokens that every run answers alike.
+func chat(tokens int, stream bool) string {
+	return fmt.Sprintf(`{"model":"tiny","messages":[{"role":"user","content":"Hello"}],`+
+		`"max_tokens":%d,"stream":%t,"temperature":0,"ignore_eos":true,"cache_prompt":false}`, tokens, stream)
+}
+
+const chatPath = "/v1/chat/completions"
