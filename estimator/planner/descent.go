@@ -34,11 +34,15 @@ func (d descent) splitOpen() bool {
 func (d descent) solve() (candidate, bool) {
 	path := d.path()
 	best := d.descend(path)
-	i := slices.IndexFunc(margins, func(st standard) bool { return d.keeping(st).fits(best) })
-	if i < 0 {
+	for _, st := range margins[1:] {
+		if !d.fits(best) {
+			d.margin, d.caution = st.margin, st.caution
+			best = d.place(d.specAt(path))
+		}
+	}
+	if !d.fits(best) {
 		return best, false
 	}
-	d.solver = d.keeping(margins[i])
 	for i := range slices.Backward(path) {
 		taken := path[i].depth
 		fitsAt := func(depth int) bool {
@@ -55,12 +59,6 @@ func (d descent) solve() (candidate, bool) {
 		path[i].depth = taken
 	}
 	return best, true
-}
-
-// keeping is the solver with the margins of st and its own leniency.
-func (d descent) keeping(st standard) solver {
-	d.margin, d.caution = st.margin, st.caution
-	return d.solver
 }
 
 func (d descent) path() []foothold {
@@ -87,43 +85,52 @@ func (d descent) specAt(path []foothold) llama.Spec {
 	return spec
 }
 
-// descend takes each step as far as it goes, until the launch fits. A step that does harm is
-// passed over, and tried once more at the end: a quantized cache needs flash attention first.
+// descend takes each step as far as it goes, until the launch fits.
 func (d descent) descend(path []foothold) candidate {
 	best := d.place(d.from.spec)
-	for range 2 {
-		for i := range path {
-			f := &path[i]
-			if d.fits(best) {
-				return best
-			}
-			if f.depth > 0 || len(f.moves) == 0 {
-				continue
-			}
-			f.depth = d.deepest(path, f)
-			c := d.place(d.specAt(path))
-			if d.deficit(c) > d.deficit(best) || c.FlashAttnUnsupported && !best.FlashAttnUnsupported {
-				f.depth = 0
-				continue
-			}
-			best = c
+	for i := 0; i < len(path) && !d.fits(best); i++ {
+		f := &path[i]
+		if f.depth > 0 {
+			continue
 		}
+		if f.depth = d.deepest(path, f); f.depth == 0 {
+			continue
+		}
+		c := d.place(d.specAt(path))
+		if d.harms(best, c) {
+			f.depth = 0
+			continue
+		}
+		if c.FlashAttn != best.FlashAttn {
+			i = -1 // a quantized cache that was passed over may now be possible
+		}
+		best = c
 	}
 	return best
+}
+
+// harms reports whether a step from one launch to another makes things worse.
+func (d descent) harms(from, to candidate) bool {
+	return to.Invalid != "" || to.FlashAttnUnsupported && !from.FlashAttnUnsupported ||
+		d.deficit(to) > d.deficit(from) && d.totalSlack(to) < d.totalSlack(from)
 }
 
 // deepest is how far f can go. Weights on the CPU need room even if they are mapped: read from
 // disk for every token, they would be slower than any other step.
 func (d descent) deepest(path []foothold, f *foothold) int {
-	if !f.toHost {
+	if !f.toHost || len(f.moves) == 0 {
 		return len(f.moves)
 	}
 	if d.under(tight).hostDeficit(d.from) > 0 {
 		return 0
 	}
-	return sort.Search(len(f.moves), func(i int) bool {
+	overflows := func(i int) bool {
 		f.depth = i + 1
 		c := d.estimate(d.specAt(path))
 		return d.hostSlack(max(d.hostNeed(c), c.Host.AtLoad())+c.Host.Mapped) < 0
-	})
+	}
+	if !overflows(len(f.moves) - 1) {
+		return len(f.moves)
+	}
+	return sort.Search(len(f.moves)-1, overflows)
 }

@@ -8,7 +8,7 @@ import (
 )
 
 // unlimited is more memory than any machine has, yet safe to add and subtract.
-const unlimited = bytesize.TiB << 16
+const unlimited = bytesize.TiB << 12
 
 // readable reports whether anything is known of the free memory of d.
 func readable(d estimator.Device) bool { return d.Certain || d.Free > 0 }
@@ -110,6 +110,15 @@ func (s solver) hostNeed(c candidate) bytesize.Bytes {
 		return -unlimited
 	}
 	return c.Host.Certain
+}
+
+// totalSlack is the slack of all the devices of c together, which no split changes much.
+func (s solver) totalSlack(c candidate) bytesize.Bytes {
+	var total bytesize.Bytes
+	for i := range c.Devices {
+		total += s.slack(c, i)
+	}
+	return total
 }
 
 // deviceDeficit is the memory that the devices of c lack, in all.

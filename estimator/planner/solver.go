@@ -1,6 +1,7 @@
 package planner
 
 import (
+	"fmt"
 	"slices"
 	"sort"
 
@@ -17,6 +18,10 @@ type solver struct {
 	model        estimator.Model
 	typedTargets []bytesize.Bytes
 	cachesLater  bool // the caches will be sized to the room that is left
+
+	// estimates remembers footprints by their spec in print. Searches under different standards
+	// cross the same ground, and an estimate costs a hundred times more than the key.
+	estimates map[string]estimator.Footprint
 }
 
 // A candidate is a variation and what it would use.
@@ -35,7 +40,7 @@ func newSolver(r Request) solver {
 	if lesson := r.Lessons.Memory[HostDevice]; lesson.Observed {
 		r.Machine.Host.Correction = lesson.Correction
 	}
-	s := solver{Request: r, standard: comfortable}
+	s := solver{Request: r, standard: comfortable, estimates: map[string]estimator.Footprint{}}
 	if r.Estimator != nil {
 		s.model = r.Estimator.Model()
 	}
@@ -54,8 +59,9 @@ func (s solver) under(st standard) solver {
 func (s solver) vacated() solver {
 	s.Machine.Devices = slices.Clone(s.Machine.Devices)
 	for i, d := range s.Machine.Devices {
-		if readable(d) {
-			s.Machine.Devices[i].Free = max(d.Free, d.Total)
+		if readable(d) && d.Free < d.Total {
+			s.Machine.Devices[i].Free = d.Total
+			s.estimates = map[string]estimator.Footprint{}
 		}
 	}
 	s.Machine.Host.Available = max(s.Machine.Host.Available, s.Machine.Host.Limit)
@@ -65,9 +71,14 @@ func (s solver) vacated() solver {
 func (s solver) typed(options llama.Options) bool { return s.Launch.Spec.Typed.Has(options) }
 
 func (s solver) estimate(spec llama.Spec) candidate {
-	c := candidate{spec, s.Estimator.Estimate(spec, s.Machine.Devices)}
-	c.Host.Base = max(c.Host.Base+s.Machine.Host.Correction, 0)
-	return c
+	key := fmt.Sprintf("%#v", spec)
+	f, ok := s.estimates[key]
+	if !ok {
+		f = s.Estimator.Estimate(spec, s.Machine.Devices)
+		f.Host.Base = max(f.Host.Base+s.Machine.Host.Correction, 0)
+		s.estimates[key] = f
+	}
+	return candidate{spec, f}
 }
 
 // streams is the number of parts that the context is cut into.

@@ -25,7 +25,7 @@ func (s solver) place(spec llama.Spec) candidate {
 	}
 	c.spec.TensorSplit = c.layerCounts()
 	remote := slices.ContainsFunc(c.Devices, isRemote)
-	if !remote && s.deviceDeficit(c) == 0 {
+	if !remote && s.deviceDeficit(c) == 0 || s.hopeless(c) {
 		return c
 	}
 	best := c
@@ -46,6 +46,25 @@ func (s solver) place(spec llama.Spec) candidate {
 		}
 	}
 	return best
+}
+
+// hopeless reports whether no split of c can fit: its layers would not even if they could be cut
+// anywhere, and one device, holding only the output layer, needed no buffers.
+func (s solver) hopeless(c candidate) bool {
+	var room, buffers bytesize.Bytes
+	for i, u := range c.Devices[:c.splitWays()] {
+		room += max(s.roomForLayers(c, i), 0)
+		buffers = max(buffers, u.Compute+u.Scratch)
+	}
+	return room+buffers < c.layerBytes()
+}
+
+func (c candidate) layerBytes() bytesize.Bytes {
+	var total bytesize.Bytes
+	for _, layer := range c.Offloaded {
+		total += layer.Bytes
+	}
+	return total
 }
 
 func isRemote(u estimator.Usage) bool { return u.Device.Backend == estimator.RPC }
@@ -87,17 +106,13 @@ func (s solver) roomForLayers(c candidate, i int) bytesize.Bytes {
 // deal shares the layers of c, in order, between devices with the given rooms. Remote devices
 // get only what the local ones cannot hold, and what is left over, or lacking, is spread evenly.
 func deal(c candidate, rooms []bytesize.Bytes) []float32 {
-	var total bytesize.Bytes
-	for _, layer := range c.Offloaded {
-		total += layer.Bytes
-	}
 	rooms = slices.Clone(rooms)
 	counts := make([]float32, len(rooms))
 
 	// squeeze takes the most that it can, equally, from the rooms of the devices in a group.
 	squeeze := func(inGroup func(estimator.Usage) bool) {
 		before := slices.Clone(rooms)
-		lo, hi := min(slices.Max(before)-total, 0), max(slices.Max(before), 0)+bytesize.MiB
+		lo, hi := min(slices.Max(before)-c.layerBytes(), 0), max(slices.Max(before), 0)+bytesize.MiB
 		fails := func(mib int) bool {
 			for i, u := range c.Devices[:len(rooms)] {
 				if inGroup(u) {
