@@ -1,0 +1,132 @@
+// Package child runs one llama-server process: it starts it, reads its log, and makes sure that it ends.
+package child
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"runtime"
+	"sync"
+	"syscall"
+	"time"
+
+	"llama-warden/logparse"
+	"llama-warden/supervisor/diagnosis"
+)
+
+// outputGrace bounds the wait for a log pipe that a descendant outside the process group keeps open.
+const outputGrace = time.Second
+
+// Config says what to run and where its output goes.
+type Config struct {
+	Path      string
+	Args, Env []string
+	// Stdout and Stderr must not block: the server stops decoding while they do.
+	Stdout, Stderr io.Writer
+	// Quiet hides the lines that appear only because the warden raised the verbosity.
+	Quiet bool
+}
+
+// Process is a server, from its start until after its exit.
+type Process struct {
+	pid       int
+	exited    chan struct{}
+	exit      diagnosis.Exit // valid once exited is closed
+	listening chan struct{}
+
+	mu      sync.Mutex
+	log     logparse.Summary
+	printed uint64
+	reaped  bool // the PID may belong to someone else now
+}
+
+// Start runs the server in a process group of its own, so that a terminal's Ctrl-C reaches only the warden.
+// The kernel kills that group when the warden dies, however it dies.
+func Start(c Config) (*Process, error) {
+	p := &Process{exited: make(chan struct{}), listening: make(chan struct{}, 1)}
+	started := make(chan error)
+	go func() {
+		// The parent-death signal follows the thread that forked, so that thread stays ours until the end.
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+		p.run(c, started)
+	}()
+	if err := <-started; err != nil {
+		return nil, fmt.Errorf("start %s: %w", c.Path, err)
+	}
+	return p, nil
+}
+
+func (p *Process) run(c Config, started chan<- error) {
+	line, err := newLifeline()
+	if err != nil {
+		started <- err
+		return
+	}
+	defer line.cut()
+
+	stdout, stderr := p.newReader(c.Stdout, false), p.newReader(c.Stderr, c.Quiet)
+	cmd := exec.Command(c.Path, c.Args...)
+	cmd.Env, cmd.Stdout, cmd.Stderr = c.Env, stdout, stderr
+	cmd.ExtraFiles = []*os.File{line.held}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
+	cmd.WaitDelay = outputGrace
+	if err := cmd.Start(); err != nil {
+		started <- err
+		return
+	}
+	p.pid = cmd.Process.Pid
+	line.tie(p.pid)
+	started <- nil
+
+	// Router children and a debugger hold memory and the pipes. They go while the leader's PID is still reserved.
+	awaitExit(p.pid)
+	p.Kill()
+	p.mu.Lock()
+	p.reaped = true
+	p.mu.Unlock()
+
+	_ = cmd.Wait() // the status says more than the error
+	p.exit = exitOf(cmd.ProcessState)
+	close(p.exited)
+}
+
+// PID is the server's process id, and that of its group.
+func (p *Process) PID() int { return p.pid }
+
+// Exited is closed when the process has ended and its output has been read.
+func (p *Process) Exited() <-chan struct{} { return p.exited }
+
+// Exit waits for the process to end, and says how it did.
+func (p *Process) Exit() diagnosis.Exit {
+	<-p.exited
+	return p.exit
+}
+
+// Terminate asks the server to stop. A server with a request in flight may never do so.
+func (p *Process) Terminate() { p.signal(p.pid, syscall.SIGTERM) }
+
+// Kill ends the server and everything that it started.
+func (p *Process) Kill() { p.signal(-p.pid, syscall.SIGKILL) }
+
+func (p *Process) signal(target int, sig syscall.Signal) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !p.reaped {
+		_ = syscall.Kill(target, sig) // it fails only when there is nobody left to signal
+	}
+}
+
+// Owns reports whether pid is the server or one of its descendants.
+func (p *Process) Owns(pid int) bool {
+	group, err := syscall.Getpgid(pid)
+	return err == nil && group == p.pid
+}
+
+func exitOf(state *os.ProcessState) diagnosis.Exit {
+	if status, ok := state.Sys().(syscall.WaitStatus); ok && status.Signaled() {
+		return diagnosis.Exit{Signal: status.Signal()}
+	}
+	return diagnosis.Exit{Code: state.ExitCode()}
+}
