@@ -1,0 +1,38 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"text/tabwriter"
+
+	"llama-warden/internal/settings"
+)
+
+const usage = `llama-warden supervises llama.cpp's llama-server. Put it where llama-server was.
+
+  llama-warden [llama-server flags] [--warden-NAME VALUE ...]   supervise
+  llama-warden plan [the same] [--json] [--gpus 24G,12G]        estimate and decide; launch nothing
+  llama-warden status [--json] [--port N]                       ask a running warden
+  llama-warden explain [--json] [FILE]                          diagnose any llama.cpp log
+  llama-warden healthcheck [--port N]                           exit 0 if the server serves
+  llama-warden help | version
+
+--help, --version and --list-devices go to llama-server.
+
+Exit codes: 0 stopped on request, 75 may work later, 78 will never work as written.
+status exits 0 when serving as asked, 1 when degraded, 2 when down.
+
+Settings, each as --warden-NAME, LLAMA_WARDEN_NAME or a key in the config file, in that order:
+
+`
+
+func writeHelp(w io.Writer) error {
+	if _, err := io.WriteString(w, usage); err != nil {
+		return err
+	}
+	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	for _, d := range settings.Definitions() {
+		fmt.Fprintf(table, "  %s\t%s\t%s\n", d.Name, d.Default, d.Help)
+	}
+	return table.Flush()
+}

@@ -1,0 +1,84 @@
+// Command llama-warden is a drop-in supervisor for llama.cpp's llama-server.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"runtime/debug"
+	"syscall"
+
+	"llama-warden/internal/gpu"
+	"llama-warden/internal/survey"
+	"llama-warden/supervisor"
+)
+
+// The exit codes are EX_TEMPFAIL and EX_CONFIG of sysexits.h, so that a unit can restart on one and not the other.
+const (
+	exitLater = 75 // it may work later
+	exitNever = 78 // it will never work as written
+)
+
+// version is set by the linker in a release.
+var version string
+
+func main() { os.Exit(run(context.Background(), os.Args[1:])) }
+
+// run picks the command. llama-server takes no positional argument, so a first word is never one of its own.
+func run(ctx context.Context, args []string) int {
+	if len(args) == 0 {
+		return supervise(ctx, args)
+	}
+	switch command, rest := args[0], args[1:]; command {
+	case "plan":
+		return plan(ctx, rest)
+	case "status":
+		return showStatus(ctx, rest)
+	case "healthcheck":
+		return healthcheck(ctx, rest)
+	case "explain":
+		return explainLog(rest)
+	case "help":
+		return finish(writeHelp(os.Stdout))
+	case "version":
+		_, err := fmt.Fprintln(os.Stdout, "llama-warden", release())
+		return finish(err)
+	case gpu.HelperCommand:
+		return finish(gpu.ServeHelper(os.Stdin, os.Stdout))
+	}
+	return supervise(ctx, args)
+}
+
+// finish reports the error of a command that has no logger, and returns the exit code for it.
+func finish(err error) int {
+	if err != nil {
+		complain(err)
+	}
+	return exitCode(err)
+}
+
+func complain(err error) { fmt.Fprintln(os.Stderr, "llama-warden:", err) }
+
+func exitCode(err error) int {
+	if err == nil {
+		return 0
+	}
+	if surrender, ok := errors.AsType[*supervisor.Surrender](err); ok && surrender.Temporary {
+		return exitLater
+	}
+	for _, passing := range []error{fs.ErrNotExist, survey.ErrUnavailable, syscall.EADDRINUSE, syscall.EADDRNOTAVAIL} {
+		if errors.Is(err, passing) {
+			return exitLater
+		}
+	}
+	return exitNever
+}
+
+func release() string {
+	if info, ok := debug.ReadBuildInfo(); ok && version == "" {
+		return info.Main.Version
+	}
+	return version
+}

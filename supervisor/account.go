@@ -1,0 +1,96 @@
+package supervisor
+
+import (
+	"cmp"
+	"maps"
+	"os"
+	"slices"
+	"time"
+
+	"llama-warden/internal/status"
+	"llama-warden/internal/systemd"
+	"llama-warden/supervisor/diagnosis"
+)
+
+// maxIncidents is how many restarts `status` lists.
+const maxIncidents = 10
+
+// account is what the supervisor has to tell, beyond what its server does.
+type account struct {
+	state status.State
+	since time.Time
+	line  string // empty while serving
+	told  string // the line that systemd has
+
+	degraded string // the notice, while it holds
+	rejected bool   // the config file is not the one in force
+
+	restarts  map[diagnosis.Cause]uint64
+	incidents []status.Incident
+	reloads   status.Reloads
+	warned    map[string]bool
+}
+
+func newAccount() account {
+	return account{restarts: map[diagnosis.Cause]uint64{}, warned: map[string]bool{}}
+}
+
+func (s *supervisor) enter(state status.State, line string) {
+	if state != s.account.state {
+		s.account.state, s.account.since = state, time.Now()
+	}
+	s.account.line = line
+	s.publish()
+}
+
+// restarted records that the server is being replaced.
+func (s *supervisor) restarted(why cause) {
+	s.cause = why
+	s.account.restarts[why.kind]++
+	latest := status.Incident{At: time.Now(), Cause: why.kind, Reason: why.reason}
+	s.account.incidents = slices.Concat([]status.Incident{latest}, s.account.incidents[:min(len(s.account.incidents), maxIncidents-1)])
+}
+
+// warnOnce keeps a warning that every restart would repeat to its first time.
+func (s *supervisor) warnOnce(warning string) {
+	if !s.account.warned[warning] {
+		s.account.warned[warning] = true
+		s.Log.Warn(warning)
+	}
+}
+
+// publish posts a snapshot of the supervisor for everyone who asks.
+func (s *supervisor) publish() {
+	now, activity, a := time.Now(), s.Gateway.Activity(), &s.account
+	snapshot := status.Snapshot{
+		At: now, Version: s.Version, PID: os.Getpid(), Address: s.Address, StateDir: s.settings.StateDir,
+		State: a.state, Since: a.since, Line: cmp.Or(a.line, a.degraded, "serving as asked"), Degraded: a.degraded != "",
+		Asked: s.launch.RedactedArgs(),
+		Requests: status.Requests{
+			InFlight: activity.InFlight, Held: activity.Held,
+			Replayed: activity.Replayed, Rejected: activity.Rejected, Cut: activity.Cut,
+		},
+		Restarts: maps.Clone(a.restarts), Incidents: a.incidents, Reloads: a.reloads,
+		Dropped: s.Stdout.Dropped() + s.Stderr.Dropped(),
+	}
+	if a.rejected && a.state == status.Serving {
+		snapshot.Line += "; the latest edit of the config was rejected"
+	}
+	if sight := s.sampler.sight; sight == seeing || sight == blind {
+		snapshot.NVML = new(sight == seeing)
+	}
+	if latest := s.sampler.latest; !latest.at.IsZero() && latest.hostErr == nil {
+		snapshot.Host.Free = new(latest.host.Available)
+	}
+	if s.server != nil {
+		s.server.report(&snapshot, now)
+	} else {
+		snapshot.Devices = vacantDevices(s.request.Machine.Devices, s.sampler.latest)
+	}
+	s.Board.Post(snapshot)
+
+	if snapshot.Line != a.told {
+		a.told = snapshot.Line
+		systemd.Status(snapshot.Line)
+	}
+}

@@ -1,0 +1,157 @@
+package supervisor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"reflect"
+	"slices"
+	"strings"
+	"time"
+
+	"al.essio.dev/pkg/shellescape"
+
+	"llama-warden/estimator"
+	"llama-warden/estimator/planner"
+	"llama-warden/internal/status"
+	"llama-warden/internal/survey"
+	"llama-warden/internal/systemd"
+	"llama-warden/supervisor/child"
+)
+
+const (
+	// warmUpDeadline keeps a very slow server from being kept out of service by its own check.
+	warmUpDeadline = 2 * time.Minute
+	// probeThreads of the server's HTTP threads are kept for the warden's own questions.
+	probeThreads = 1
+)
+
+// loading starts the server, and waits for as long as its load takes.
+func (s *supervisor) loading() (step, error) {
+	launch, err := s.plan.Launch.Private(s.Socket)
+	if err != nil {
+		return nil, err
+	}
+	// The keys, prefix and certificate may have changed since the last server.
+	if err := s.Gateway.Reconfigure(launch.Service); err != nil {
+		return nil, err
+	}
+	// llama-server leaves its socket behind, and will not start beside one.
+	if err := os.Remove(s.Socket); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	process, err := child.Start(child.Config{
+		Path: launch.Build.Path, Args: launch.Args, Env: systemd.WithoutManager(launch.Env),
+		Stdout: s.Stdout, Stderr: s.Stderr, Quiet: launch.Service.RaisedVerbosity,
+	})
+	if err != nil {
+		return nil, err
+	}
+	s.server = newServer(process, launch, s.Socket, s.request, s.plan, s.sampler.latest)
+	s.turn.Keep(s.server.uuids())
+	s.Log.Info("starting llama-server", "pid", process.PID(), "args", shellescape.QuoteCommand(s.plan.Launch.RedactedArgs()))
+	s.enter(status.Loading, "loading the model")
+	s.remember()
+
+	if _, err := await(s, s.server.awaitLoaded); err != nil {
+		return nil, err
+	}
+	return s.checking, nil
+}
+
+// checking holds the plan against the live server, before any client can depend on it.
+func (s *supervisor) checking() (step, error) {
+	if err := s.estimateDownload(); err != nil {
+		return nil, err
+	}
+	facts, err := await(s, s.server.inspector())
+	if interrupted(err) {
+		return nil, err
+	} else if err != nil {
+		s.Log.Debug("the server could not be inspected", "error", err)
+	}
+	s.server.adopt(facts, s.sampler.latest)
+	if _, err := s.sampleNow(); err != nil {
+		return nil, err
+	}
+	if s.server.Dying() {
+		return nil, s.until(nil)
+	}
+	s.record.Lessons = s.server.learn(s.record.Lessons)
+
+	if request := s.vacated(); !s.plan.Holds(request) || s.server.outgrows() {
+		// A server that has served is kept when there is nothing better, as in planning.
+		better := s.replan(request)
+		hopeless := better.Verdict == planner.Refused && !better.Shortfall.HeldByOthers && s.asked != nil
+		if !hopeless && (better.Verdict == planner.Refused || !sameLaunch(better, s.plan)) {
+			s.planned = false
+			s.remember()
+			return s.replace(s.shortage(status.Replan, s.server.tightest(), "the loaded server leaves too little room for a full context"))
+		}
+	}
+	return s.opening, nil
+}
+
+// estimateDownload reads a model that the server has only now fetched.
+func (s *supervisor) estimateDownload() error {
+	if s.request.Estimator != nil || s.launch.Service.Router {
+		return nil
+	}
+	launch := s.launch
+	files, err := await(s, func(context.Context) (estimator.Files, error) { return survey.Files(launch) })
+	if interrupted(err) {
+		return err
+	} else if err == nil {
+		s.request.Estimator = estimator.New(files, launch)
+		s.plan.Footprint = s.request.Estimator.Estimate(s.plan.Launch.Spec, s.request.Machine.Devices)
+		s.server.predict(s.request, s.plan)
+	}
+	return nil
+}
+
+// opening lets the clients in.
+func (s *supervisor) opening() (step, error) {
+	s.turn.Release()
+	s.server.markReady()
+	gateway, connections := s.Gateway, max(s.server.launch.Service.HTTPThreads-probeThreads, 1)
+	lost, err := await(s, func(ctx context.Context) ([]string, error) { return gateway.Open(ctx, connections) })
+	if interrupted(err) {
+		return nil, err
+	} else if err != nil {
+		return s.condemn(crashed("it failed while its state was being restored: %v", err))
+	}
+	s.everReady, s.fallback = true, nil
+	s.enter(status.Serving, "")
+	systemd.Ready()
+
+	if len(lost) > 0 {
+		s.Log.Warn("lost in the restart: " + strings.Join(lost, "; "))
+	}
+	if s.server.fellBackToCPU() {
+		s.warnOnce("the server could not use its GPU and runs on the CPU")
+	}
+	s.Log.Info(fmt.Sprintf("ready on %s%s", s.Address, s.server.summary()))
+	if s.asked == nil {
+		s.asked = new(s.plan)
+	}
+	s.record.Worked = s.launch.Diff(s.plan.Launch.Spec)
+	s.remember()
+	return s.serving, nil
+}
+
+// vacated is the planner's request as it would be if the server stopped now.
+func (s *supervisor) vacated() planner.Request {
+	r := s.request
+	r.Policy, r.Lessons = s.settings.Policy, s.record.Lessons
+	if s.server != nil {
+		r.Machine = s.server.vacate(r.Machine, s.sampler.latest)
+	}
+	return r
+}
+
+func sameLaunch(a, b planner.Plan) bool {
+	return a.Launch.Build.Path == b.Launch.Build.Path &&
+		slices.Equal(a.Launch.Args, b.Launch.Args) && reflect.DeepEqual(a.Launch.Spec, b.Launch.Spec)
+}

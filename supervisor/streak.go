@@ -1,0 +1,43 @@
+package supervisor
+
+import (
+	"time"
+
+	"llama-warden/supervisor/gateway"
+)
+
+const (
+	// A server that stays up this long has worked, even if nobody used it.
+	stableRun = time.Minute
+	// The first restart is immediate. From the second on, the delay doubles between these.
+	minBackoff, maxBackoff = 100 * time.Millisecond, 10 * time.Second
+)
+
+// streak counts the failures since the service last did anything useful.
+type streak struct {
+	failures int
+	outcomes uint64 // requests answered or convicted, at the latest look
+}
+
+// note takes the record of a server that is on its way out. Convicting a request counts as useful: the deaths
+// before it were that request's doing, and must not end the service.
+func (k *streak) note(old *server, activity gateway.Activity) {
+	outcomes := activity.Answered + activity.Convicted
+	if outcomes != k.outcomes || old.ready && time.Since(old.readyAt) >= stableRun {
+		k.failures = 0
+	}
+	k.outcomes = outcomes
+}
+
+// fail counts a failure, and reports whether a restart is still allowed.
+func (k *streak) fail(limit int) bool {
+	k.failures++
+	return k.failures <= limit
+}
+
+func (k *streak) backoff() time.Duration {
+	if k.failures < 2 {
+		return 0
+	}
+	return min(minBackoff<<min(k.failures-2, 16), maxBackoff)
+}
