@@ -190,6 +190,9 @@ func (r *run) chargePools(s ggml.Scheduler, main bool) {
 		if !main {
 			sure = &cuda.Pool{}
 		}
+		if !r.Flash && main && !a.Device.LegacyPool {
+			a.speculative += bytesize.Bytes(float64(sure.Stacked()) * r.Shortfall())
+		}
 		r.ledger.chargePool(a, &pools[i], sure, ggml.Pad(r.MicroBatch, model.CellPadding), r.copies)
 	}
 }

@@ -28,6 +28,7 @@ type Model struct {
 	Blocks, TrainContext int
 	Experts              bool // some blocks have experts that can move to the CPU
 	Causal               bool // false for encoders, whose input must fit one micro-batch
+	Projector            bool // images or sound are encoded too
 	Recurrent            bool // some blocks keep a state of fixed size instead of a KV cache
 }
 
@@ -59,7 +60,7 @@ func (e *Estimator) Model() Model {
 	m := e.main
 	return Model{
 		Architecture: m.Architecture, Blocks: m.Blocks(), TrainContext: int(m.TrainContext),
-		Experts: m.Experts(), Causal: m.Causal(), Recurrent: m.Recurrent(),
+		Experts: m.Experts(), Causal: m.Causal(), Recurrent: m.Recurrent(), Projector: e.projector != nil,
 	}
 }
 

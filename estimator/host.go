@@ -17,9 +17,6 @@ const (
 	driverMemory  = 256 * bytesize.MiB // a GPU's libraries
 )
 
-// checkpointSpacing is the fewest tokens between two checkpoints of a slot.
-const checkpointSpacing = 64
-
 func (r *run) chargeHostWeight(w *model.Weight) {
 	host := &r.ledger.summary.Host
 	switch {
@@ -63,7 +60,7 @@ func (l *ledger) chargeHost(main *run) {
 	}
 
 	whole, checkpoint := main.SlotState()
-	checkpoints := checkpoint * min(int64(max(spec.Checkpoints, 0)), ggml.Pad(main.SlotTokens(), checkpointSpacing)/checkpointSpacing)
+	checkpoints := checkpoint * min(int64(max(spec.Checkpoints, 0)), ggml.Pad(main.SlotTokens(), model.CheckpointSpacing)/model.CheckpointSpacing)
 	host.Checkpoints = bytesize.Bytes(main.Slots * checkpoints)
 	switch entry := bytesize.Bytes(whole + checkpoints); {
 	case spec.CacheRAM == 0 || whole == 0 || spec.Embeddings || !l.build.Has(llama.PromptCache):

@@ -76,24 +76,21 @@ func (c *Card) flashAttention(t *ggml.Tensor, op *operation) {
 }
 
 // flashFixup is the memory in which blocks that share a tile of the result combine their work.
+// Whether they share any depends on the length of the batch, so sooner or later they do.
 func (c *Card) flashFixup(t *ggml.Tensor) int64 {
 	const pair = 8 // bytes in a float2
 	q, value, columns := t.Source(0), t.Shape[0], int64(64)
 	if c.capability == turing {
 		columns = 32
 	}
-	tiles := ceilDiv(q.Shape[1]*q.Shape[2], columns) * q.Shape[3]
-	blocks := tiles
-	if c.capability >= ada || efficiency(tiles, blocksPerWave) < 75 {
-		blocks = blocksPerWave
+	if c.build.Has(llama.FlashFixupExact) {
+		return blocksPerWave * columns * (2 + value/2) * pair
 	}
-	switch {
-	case !c.build.Has(llama.FlashFixupExact):
-		return blocks * columns * (4 + value) * 4 * pair
-	case blocks == tiles:
-		return 0
+	blocks := int64(blocksPerWave)
+	if c.capability < ada {
+		blocks = max(blocks, ceilDiv(q.Shape[1]*q.Shape[2], columns)*q.Shape[3])
 	}
-	return blocks * columns * (2 + value/2) * pair
+	return blocks * columns * (4 + value) * 4 * pair
 }
 
 // partialResults is into how many parts a kernel without tensor cores divides the cache, so as to fill the card.

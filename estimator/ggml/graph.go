@@ -104,17 +104,17 @@ func (g *Graph) alias(op Op, shape Shape, a *Tensor) *Tensor {
 	return t
 }
 
-// Reshape views a's elements, in order, with other dimensions.
+// Reshape views consecutive elements of a with other dimensions.
 func (g *Graph) Reshape(a *Tensor, lengths ...int64) *Tensor {
 	t := g.alias(view, Dims(lengths...), a)
 	t.read(a)
 	return t
 }
 
-// View is part of a, or a with its dimensions permuted.
+// View is part of each row of a, or a with its dimensions permuted.
 func (g *Graph) View(a *Tensor, lengths ...int64) *Tensor {
 	t := g.Reshape(a, lengths...)
-	t.Strided = true
+	t.Strided, t.size = true, a.Bytes()
 	return t
 }
 

@@ -97,10 +97,10 @@ func (t *Tensor) Keep() { t.kept = true }
 // Shares reports whether t and u are views of the same memory.
 func (t *Tensor) Shares(u *Tensor) bool { return t.base != nil && t.base == u.base }
 
-// Bytes is the size of t's elements.
+// Bytes is the memory from t's first element to its last, all of which a copy of t takes.
 func (t *Tensor) Bytes() int64 {
-	if t.weight {
-		return t.size // which is right for unknown types too
+	if t.weight || t.Strided {
+		return t.size
 	}
 	return t.Type.Bytes(t.Shape.Elements())
 }

@@ -11,12 +11,14 @@ type Batch struct {
 	Tokens    int64 // of each sequence
 	Outputs   int64 // tokens whose logits are wanted
 	Depth     int64 // cells in use in the fullest stream
+	Unpinned  bool  // the scheduler is not told where norms run
 }
 
 // Reservation is the batch for which llama.cpp sizes its compute buffers at start-up,
 // if the server never asks for more than that many outputs.
 func (c *Context) Reservation(outputs int64) Batch {
 	b := Batch{Sequences: c.Slots, Outputs: c.MicroBatch, Depth: c.cells}
+	b.Unpinned = !c.build.Has(llama.ReservationPinned)
 	if !c.build.Has(llama.ReservesEverySlot) {
 		b.Sequences = c.Streams
 	}
@@ -53,3 +55,15 @@ func (c *Context) Prompt(slots, depth int64) Batch {
 
 // Exceeds reports whether b reads more of the caches than other does.
 func (b Batch) Exceeds(other Batch) bool { return b.Sequences*b.Depth > other.Sequences*other.Depth }
+
+// Shortfall is the fraction by which the attention scores of a prompt that starts in an empty slot can
+// stay below those of Prompt. It leaves room for an answer, and its end may be held back for a checkpoint,
+// so either its last batch is short or its last full batch comes before the cache is.
+func (c *Context) Shortfall() float64 {
+	short := 8.0
+	if c.slides || c.Recurrent() {
+		short = CheckpointSpacing
+	}
+	batch := float64(c.MicroBatch)
+	return min(short/batch, batch/float64(c.SlotTokens()), 1)
+}

@@ -27,6 +27,9 @@ type Context struct {
 	offload, embeddings bool
 }
 
+// CheckpointSpacing is the fewest tokens between two checkpoints of a slot.
+const CheckpointSpacing = 64
+
 // CellPadding is the unit in which a KV cache is sized and filled.
 const CellPadding = 256
 

@@ -34,7 +34,7 @@ func (t *tracer) deltaNet(x *ggml.Tensor) *ggml.Tensor {
 	var y *ggml.Tensor
 	if fused {
 		both := g.Apply(ggml.Fresh, ggml.Dims(s.inner*t.tokens+s.carried*sequences*t.snapshots), key(), key(), v, decay, rate, state)
-		y, state = g.View(both, v.Shape[:]...), g.View(both, s.carried, sequences)
+		y, state = g.Reshape(both, v.Shape[:]...), g.Reshape(both, s.carried, sequences)
 	} else {
 		y, state = t.chunkedDelta(g.Map(g.Copy(key())), g.Copy(key()), g.Copy(v), decay, rate, state)
 	}

@@ -65,9 +65,16 @@ func (t *tracer) mixture(x, routing *ggml.Tensor) *ggml.Tensor {
 	if y = t.expert("ffn_down_exps", y, chosen); !t.arch.has(weighsFirst) {
 		y = g.Map(y, shares)
 	}
-	// llama.cpp adds the experts one by one, each sum overwriting the last.
-	total := g.Copy(g.View(y, width, tokens))
-	g.Expand(total)
+	g.Expand(y)
+	total := g.View(y, width, tokens)
+	for range max(t.experts-1, 1) {
+		total = g.Map(total, g.View(y, width, tokens))
+	}
+	// Until then, the sums could be put off past the start of the next block. They then ran on
+	// its device, which got a copy of all the experts' results for each one.
+	if t.build.Has(llama.ExpertsSummedAtOnce) {
+		g.Expand(total)
+	}
 	return total
 }
 

@@ -18,16 +18,16 @@ func (t *tracer) projectLayerInputs(x, ids *ggml.Tensor) *ggml.Tensor {
 }
 
 func (t *tracer) gateLayerInput(x *ggml.Tensor) *ggml.Tensor {
-	own := t.g.View(t.layerInputs, t.layerInputs.Shape[0], x.Shape[1])
+	own := t.g.Reshape(t.layerInputs, t.layerInputs.Shape[0], x.Shape[1])
 	return t.norm("post_norm", t.linear("proj", t.g.Map(t.linear("inp_gate", x), own)))
 }
 
 func (t *tracer) magnitude(x *ggml.Tensor) *ggml.Tensor { return t.g.SumRows(t.g.Map(x)) }
 
-func (t *tracer) stream(x *ggml.Tensor) *ggml.Tensor { return t.g.View(x, t.width, t.tokens) }
+func (t *tracer) stream(x *ggml.Tensor) *ggml.Tensor { return t.g.Reshape(x, t.width, t.tokens) }
 
 func (t *tracer) otherStreams(x *ggml.Tensor) *ggml.Tensor {
-	return t.g.View(x, t.width, t.tokens, x.Shape[2]-1)
+	return t.g.Reshape(x, t.width, t.tokens, x.Shape[2]-1)
 }
 
 func (t *tracer) splitStreams(x *ggml.Tensor) *ggml.Tensor {

@@ -67,9 +67,9 @@ func (t *tracer) mamba(x *ggml.Tensor) *ggml.Tensor {
 	scanned := g.Apply(ggml.Scan, ggml.Dims(s.inner*t.tokens+s.carried*sequences*t.snapshots),
 		g.Reshape(all, s.size, s.inner/heads, heads, t.Slots), inputs, steps, t.weight("ssm_a"),
 		g.View(selectors, s.size, groups, tokens, sequences), rows)
-	g.Store(all, g.View(scanned, s.carried, sequences), nil)
+	g.Store(all, g.Reshape(scanned, s.carried, sequences), nil)
 
-	y := g.Map(g.View(scanned, inputs.Shape[:]...), g.Map(inputs, t.weight("ssm_d")))
+	y := g.Map(g.Reshape(scanned, inputs.Shape[:]...), g.Map(inputs, t.weight("ssm_d")))
 	y = g.Copy(g.Copy(g.View(projected, inputs.Shape[:]...)), y)
 	if t.parts.has("ssm_norm") {
 		y = t.norm("ssm_norm", g.Reshape(y, s.inner/groups, groups, tokens, sequences))
@@ -109,7 +109,7 @@ func (t *tracer) timeMix(x, change *ggml.Tensor) *ggml.Tensor {
 	g, s := t.g, t.state
 	blended := g.Apply(ggml.Fresh, ggml.Dims(t.width, t.batch.Tokens, t.batch.Sequences, blends), change)
 	blended = g.Map(g.Map(blended, t.weight("time_mix_lerp_fused")), x)
-	project := func(name string) *ggml.Tensor { return t.linear(name, g.View(blended, t.width, t.tokens)) }
+	project := func(name string) *ggml.Tensor { return t.linear(name, g.Reshape(blended, t.width, t.tokens)) }
 	lowRank := func(down, up string) *ggml.Tensor { return g.Map(t.linear(up, project(down))) }
 
 	r, decay, rate := project("time_mix_receptance"), lowRank("time_mix_w1", "time_mix_w2"), lowRank("time_mix_a1", "time_mix_a2")
@@ -124,8 +124,8 @@ func (t *tracer) timeMix(x, change *ggml.Tensor) *ggml.Tensor {
 
 	all, state := t.recall(s.carried)
 	both := g.Apply(ggml.Fresh, ggml.Dims(t.width, t.tokens+s.size*t.batch.Sequences), r, decay, k, v, g.Map(removed), g.Map(removed, rate), state)
-	g.Store(all, g.View(both, s.carried, t.batch.Sequences), nil)
-	y := g.Copy(g.Copy(g.View(both, t.width, t.tokens)))
+	g.Store(all, g.Reshape(both, s.carried, t.batch.Sequences), nil)
+	y := g.Copy(g.Copy(g.Reshape(both, t.width, t.tokens)))
 	y = g.Map(y, g.Copy(v, g.SumRows(g.Copy(k, r))))
 	return t.bySequence(t.linear("time_mix_output", g.Map(y, lowRank("time_mix_g1", "time_mix_g2"))))
 }

@@ -249,7 +249,7 @@ func (t *tracer) norm(name string, x *ggml.Tensor) *ggml.Tensor {
 
 // pin keeps an operation that has no weights from running on the previous layer's device.
 func (t *tracer) pin(x *ggml.Tensor) {
-	if t.Pinned && t.layer != InputLayer {
+	if t.Pinned && !t.batch.Unpinned && t.layer != InputLayer {
 		x.Pin(t.Layers[t.layer])
 	}
 }

@@ -81,6 +81,7 @@ const (
 	ProjectorFlashAttn     Change = 6926  // before: projectors always kept their scores
 	FlashHead72            Change = 6936  // a kernel for heads of this size
 	ValuesBeforeKeys       Change = 7044  // in the graph of a plain KV cache
+	ReservationPinned      Change = 7050  // start-up reserves with norms on their layer's device, as batches run them
 	ReservesEverySlot      Change = 7190  // before: one sequence if the cache is unified
 	MaskUnpadded           Change = 7256  // before: its rows were padded to 64
 	VoltaTensorCoreFlash   Change = 7256  // before: a kernel that keeps partial results
@@ -93,6 +94,7 @@ const (
 	FlashHead512           Change = 8609  // a kernel for heads of this size
 	QuantizedKVRotated     Change = 8619  // by a Hadamard transform
 	LayerInputsProjectedAt Change = 8711  // the first block's device; before: the output layer's
+	ExpertsSummedAtOnce    Change = 8738  // on their own layer's device
 	QuantizedFixupRare     Change = 8931  // only if whole tiles would leave a tenth of the card idle
 	FlashHead320           Change = 8966  // a kernel for heads of this size
 	FlashHead192           Change = 9085  // a kernel for heads of this size
