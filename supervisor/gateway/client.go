@@ -36,7 +36,6 @@ func (c *client) Read(p []byte) (int, error) {
 func (c *client) Write(p []byte) (int, error) {
 	c.waiting.Store(true)
 	defer c.waiting.Store(false)
-	_ = c.control.SetWriteDeadline(time.Now().Add(readerTimeout))
 	n, err := c.w.Write(p)
 	if err != nil {
 		return n, err

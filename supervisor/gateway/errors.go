@@ -82,7 +82,7 @@ func (e *apiError) event(named bool) []byte {
 }
 
 func (b errorBody) encode() []byte {
-	data, _ := json.Marshal(b) //nolint:errchkjson // strings and numbers always encode
+	data, _ := json.Marshal(b) // strings and numbers always encode
 	return data
 }
 

@@ -40,7 +40,7 @@ const (
 	smallBody    = 8 << 10   // always kept in RAM
 	maxBodyInRAM = 1 << 20   // kept in RAM while ramBudget lasts
 	maxBody      = 128 << 20 // larger bodies pass through once
-	ramBudget    = 8 << 20
+	ramBudget    = 4 << 20
 	fileBudget   = 1 << 30
 	maxHeader    = 128 << 10
 	maxEvent     = 64 << 20
@@ -119,7 +119,7 @@ func New(c Config) (*Gateway, error) {
 
 // Serve answers clients on l. It returns nil after Close, or once l is closed.
 func (g *Gateway) Serve(l net.Listener) error {
-	err := g.server.Serve(secureListener{l, &g.front})
+	err := g.server.Serve(frontListener{l, &g.front})
 	if errors.Is(err, http.ErrServerClosed) || errors.Is(err, net.ErrClosed) {
 		return nil
 	}

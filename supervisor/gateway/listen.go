@@ -51,14 +51,18 @@ func abandoned(path string) bool {
 	return errors.Is(err, syscall.ECONNREFUSED)
 }
 
-// secureListener speaks TLS whenever the present configuration asks for it.
-type secureListener struct {
+// frontListener prepares accepted connections, with TLS whenever the present
+// configuration asks for it.
+type frontListener struct {
 	net.Listener
 	front *atomic.Pointer[front]
 }
 
-func (l secureListener) Accept() (net.Conn, error) {
+func (l frontListener) Accept() (net.Conn, error) {
 	c, err := l.Listener.Accept()
+	if s, ok := c.(duplex); ok {
+		c, err = newSocket(s, readerTimeout)
+	}
 	if config := l.front.Load().tls; err == nil && config != nil {
 		return tls.Server(c, config), nil
 	}

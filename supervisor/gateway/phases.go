@@ -46,7 +46,7 @@ func (g *gate) down(blame Blame) {
 	dead := g.server
 	dead.blame = blame
 	dead.sever() // its children may hold its connections open
-	g.server, g.unreachable = newUpstream(dead.socket), time.Time{}
+	g.server, g.unreachable = newUpstream(dead.path), time.Time{}
 	g.beginHolding()
 	clear(g.inFlight)
 	g.flying, g.solo = headcount{}, nil

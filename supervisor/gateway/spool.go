@@ -32,7 +32,10 @@ type spool struct {
 	ramCharged int64
 }
 
-type block [32 << 10]byte
+// blockSize is small, because a thousand clients may be sending at once.
+const blockSize = 16 << 10
+
+type block [blockSize]byte
 
 var blocks = sync.Pool{New: func() any { return new(block) }}
 

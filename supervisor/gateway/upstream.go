@@ -24,8 +24,8 @@ var errGone = errors.New("the server is gone")
 // A caller holds at most one connection, and dials only in place of an idle
 // one, so there are never more connections than the gate has had in flight.
 type upstream struct {
-	socket string
-	blame  Blame // for its exit; guarded by the gate's lock
+	path  string
+	blame Blame // for its exit; guarded by the gate's lock
 
 	mu       sync.Mutex
 	open     map[*conn]struct{} // nil once severed
@@ -34,14 +34,14 @@ type upstream struct {
 }
 
 type conn struct {
-	*net.UnixConn
+	*socket
 	in       *bufio.Reader
 	out      *bufio.Writer
 	lastUsed time.Time
 }
 
-func newUpstream(socket string) *upstream {
-	return &upstream{socket: socket, open: map[*conn]struct{}{}}
+func newUpstream(path string) *upstream {
+	return &upstream{path: path, open: map[*conn]struct{}{}}
 }
 
 // A reply is a response whose body is still on its connection.
@@ -101,16 +101,23 @@ func (u *upstream) connect(fresh bool) (*conn, error) {
 		}
 		u.drop(c)
 	}
-	// Dialling a unix socket never blocks.
-	socket, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: u.socket})
+	c, err := dial(u.path)
+	if err == nil {
+		u.open[c] = struct{}{}
+	}
+	return c, err
+}
+
+// dial never blocks, as is the way of unix sockets.
+func dial(path string) (*conn, error) {
+	c, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: path})
 	if errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, syscall.ENOENT) {
 		return nil, errGone
 	} else if err != nil {
 		return nil, err
 	}
-	c := &conn{UnixConn: socket, in: bufio.NewReader(socket), out: bufio.NewWriter(socket)}
-	u.open[c] = struct{}{}
-	return c, nil
+	s, err := newSocket(c, 0)
+	return &conn{socket: s, in: bufio.NewReader(s), out: bufio.NewWriterSize(s, blockSize)}, err
 }
 
 func (u *upstream) release(c *conn, reusable bool) {
