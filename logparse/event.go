@@ -12,19 +12,20 @@ import (
 
 // Event is what one line says. A field that the line does not give is zero.
 type Event struct {
-	Kind   Kind
-	Phase  Phase          // set where only one phase prints the line
-	DryRun bool           // set by Summary on a failure inside one of --fit's dry runs
-	Buffer Buffer         // what the memory is for
-	Device string         // as printed: "CUDA0", "CUDA_Host", "RPC0[10.0.0.2:50052]"
-	PCI    string         // the device's address
-	Bytes  bytesize.Bytes // allocated, or asked for
-	Free   bytesize.Bytes // on the device at that moment
-	Slot   int
-	Tokens int
-	Limit  int    // the most tokens that the slot holds
-	Flag   string // a rejected option, without its value
-	Reason string // a fixed clause for people, never text from the line
+	Kind    Kind
+	Phase   Phase          // set where only one phase prints the line
+	DryRun  bool           // set by Summary on a failure inside one of --fit's dry runs
+	Buffer  Buffer         // what the memory is for
+	Device  string         // as printed: "CUDA0", "CUDA_Host", "RPC0[10.0.0.2:50052]"
+	Backend string         // "ROCm" or "MUSA", whose lines elsewhere say CUDA
+	PCI     string         // the device's address
+	Bytes   bytesize.Bytes // allocated, or asked for
+	Free    bytesize.Bytes // on the device at that moment
+	Slot    int
+	Tokens  int
+	Limit   int    // the most tokens that the slot holds
+	Flag    string // a rejected option, without its value
+	Reason  string // a fixed clause for people, never text from the line
 }
 
 // Kind says what an event is about.
@@ -39,7 +40,6 @@ const (
 	DryRunEnded                    // it is over, well or badly
 	DryRunRejected                 // it is over, because no context could be made
 	DeviceUsed                     // the model will be placed on Device
-	UsesROCm                       // "CUDA" in other lines means ROCm
 	CPUFallback                    // the GPU backend could not start
 	ContextBegun                   // the buffers that follow belong to a new context
 	ProjectorBegun                 // they belong to a projector on Device

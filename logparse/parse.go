@@ -5,8 +5,11 @@ import "sync"
 const (
 	window    = 6  // bytes of a pattern by which the index finds it
 	indexBits = 15 // sparse enough that most positions of a line hit nothing
-	// maxMisses bounds the work on a line built from near matches. Real lines have a few.
-	maxMisses = 48
+
+	// A line may nearly match in spareMisses places, and one more for every bytesPerMiss of its length.
+	// Real lines stay below that, and it bounds the work on one that is built from near matches.
+	spareMisses  = 3
+	bytesPerMiss = 128
 )
 
 // Parse returns the event that line reports. Patterns match anywhere in the line, so no prefix needs
@@ -75,18 +78,20 @@ func (x *index) advance(line []byte, from int, recent uint64) (int, uint64) {
 
 func (x *index) match(line []byte, event *Event) bool {
 	none := uint16(len(x.rows) + 1)
-	best, misses := none, 0
-	for end, recent := x.advance(line, 0, 0); end >= 0 && misses < maxMisses; end, recent = x.advance(line, end, recent) {
+	best, misses := none, spareMisses+len(line)/bytesPerMiss
+	missedAt := -1
+	for end, recent := x.advance(line, 0, 0); end >= 0 && misses >= 0; end, recent = x.advance(line, end, recent) {
 		for n := x.first[bucket(recent)]; n != 0 && n < best; n = x.rows[n-1].next {
 			r := &x.rows[n-1]
 			start := end - r.end
 			if start < 0 || !hasPrefix(line[start:], r.anchor) {
 				continue
 			}
-			if candidate := *r.event; r.fill(line, start, &candidate) {
-				*event, best = candidate, n
-			} else {
-				misses++
+			if candidate := (capture{Event: *r.event}); r.fill(line, start, &candidate) {
+				candidate.finish(event)
+				best = n
+			} else if start != missedAt {
+				misses, missedAt = misses-1, start
 			}
 		}
 	}

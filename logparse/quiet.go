@@ -42,9 +42,9 @@ func (q *Quiet) hidesInfo(body []byte, own bool) bool {
 		return true
 	case startsWithAny(body, fitPrefixes):
 		q.dryRun = !bytes.Contains(body, []byte("to free memory took"))
-		return !bytes.Contains(body, []byte("of host memory vs.")) || q.terse
+		return q.terse || !bytes.Contains(body, []byte("of host memory vs.")) // once the only one at level 3
 	}
-	hidden := startsWithAny(body, traceMessages) || q.terse && startsWithAny(body, laterTraceMessages) ||
+	hidden := startsWithAny(body, traceMessages) || own && q.terse && startsWithAny(body, laterTraceMessages) ||
 		bytes.Contains(body, []byte(" logit bias = "))
 	q.continuing = hidden && startsWithAny(body, multilineMessages)
 	return hidden
@@ -54,9 +54,16 @@ func (q *Quiet) hidesInfo(body []byte, own bool) bool {
 func (q *Quiet) hidesBare(line []byte) bool {
 	if q.continuing {
 		event, _ := Parse(line)
-		return !event.Kind.Failure()
+		return !event.Kind.Failure() && !namesSource(line)
 	}
 	return hasPrefix(line, ".") && len(bytes.Trim(line, ".\r\n")) == 0 // the loader's progress
+}
+
+// namesSource recognises the "file:line: " with which every abort begins.
+func namesSource(line []byte) bool {
+	place, _, _ := bytes.Cut(line, []byte(": "))
+	file := bytes.TrimRight(place, "0123456789")
+	return len(file) < len(place) && bytes.HasSuffix(file, []byte(":"))
 }
 
 // splitLevel takes "0.01.047.215 E " off a line, with its colours. The time is optional.
@@ -114,9 +121,12 @@ var (
 		"load_arch_", "init_tokenizer:", "create_tensor:", "create_memory:", "done_getting_tensors:",
 		"sched_reserve:", "graph_reserve:", "resolve_fused_ops:", "output_reserve:", "set_", "~llama_",
 		"clip_", "alloc_compute_meta:", "reserve_compute_meta:", "warmup:", "validate_override:", "  Device ",
+		"get_dummy_batch:", "encoding image ", "encoding audio ", "decoding image ", "decoding audio ", "image slice ",
+		"audio slice ", "image decoded ", "audio decoded ",
 	}
 	fitPrefixes = []string{"common_params_fit_impl:", "common_fit_params:", "common_memory_breakdown_print:"}
 
+	// The server's own level 4, and what joined it in the commit that brought the "cmn" tag.
 	traceMessages = []string{
 		"done request:", "init sampler,", "sampler chain:", "sampler params:", "new prompt,", "cached n_tokens",
 		"reusing chunk", "clearing cache for lora", "keeping cache for alora", "common_params_print_info: build ",

@@ -1,6 +1,7 @@
 package logparse
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 )
@@ -18,6 +19,7 @@ type Summary struct {
 	wakes    int
 	previous Kind
 	phase    Phase
+	backend  string
 
 	announces bool // the program will say when it is ready
 	sealed    bool // the first load is over
@@ -25,7 +27,6 @@ type Summary struct {
 	asleep    bool
 	stopping  bool
 	onCPU     bool
-	rocm      bool
 }
 
 // Add folds in the next event.
@@ -37,6 +38,11 @@ func (s *Summary) Add(e Event) {
 		s.addFailure(&e)
 	} else {
 		s.addStep(&e)
+	}
+	if e.Backend != "" {
+		s.backend = e.Backend
+	} else if strings.HasPrefix(e.Device, "ROCm") {
+		s.backend = "ROCm"
 	}
 	s.previous = e.Kind
 }
@@ -51,7 +57,7 @@ func (s *Summary) addLoad(e *Event) {
 }
 
 func (s *Summary) addStep(e *Event) {
-	s.quoting = e.Kind == QuoteBegun || s.quoting && (e.Kind == Harmless || e.Kind == UsesROCm)
+	s.quoting = e.Kind == QuoteBegun || s.quoting && e.Kind == Harmless
 	switch e.Kind {
 	case Ready, QuoteEnded:
 		s.failures = s.failures[:0]
@@ -65,7 +71,6 @@ func (s *Summary) addStep(e *Event) {
 		s.forget(func(f *Event) bool { return f.Kind == AllocFailed })
 	case Allocated:
 		s.forget(func(f *Event) bool { return f.Kind == AllocFailed && f.Phase != Loading })
-		s.rocm = s.rocm || strings.HasPrefix(e.Device, "ROCm")
 	case DryRunEnded, DryRunRejected:
 		s.endDryRun(e)
 	case Slept:
@@ -79,8 +84,6 @@ func (s *Summary) addStep(e *Event) {
 		}
 	case Stopping:
 		s.stopping = true
-	case UsesROCm:
-		s.rocm = true
 	default:
 	}
 }
@@ -149,8 +152,8 @@ func (s *Summary) Phase() Phase { return s.phase }
 // Stopping reports whether the server began an orderly exit.
 func (s *Summary) Stopping() bool { return s.stopping }
 
-// ROCm reports whether the devices that error lines call CUDA are AMD's.
-func (s *Summary) ROCm() bool { return s.rocm }
+// Backend returns the true name of the backend that error lines call CUDA.
+func (s *Summary) Backend() string { return cmp.Or(s.backend, "CUDA") }
 
 // FellBackToCPU reports whether a GPU build could not start its backend.
 func (s *Summary) FellBackToCPU() bool { return s.onCPU }

@@ -2,7 +2,6 @@ package logparse
 
 import (
 	"bytes"
-	"strconv"
 	"strings"
 
 	"llama-warden/internal/bytesize"
@@ -93,8 +92,25 @@ func holeNamed(name string) hole {
 	panic("logparse: unknown hole {" + name + "}")
 }
 
+// capture is an event being read. Its words still point into the line, so a near match allocates nothing.
+type capture struct {
+	Event
+	backend           string // goes before device, if that is an ordinal
+	device, pci, flag []byte
+}
+
+func (c *capture) finish(e *Event) {
+	*e = c.Event
+	if len(c.device) > 0 {
+		e.Device = c.backend + string(c.device)
+	}
+	if len(c.pci)+len(c.flag) > 0 {
+		e.PCI, e.Flag = string(c.pci), string(c.flag)
+	}
+}
+
 // fill reads the holes around the anchor, which is at line[start:].
-func (t *template) fill(line []byte, start int, e *Event) bool {
+func (t *template) fill(line []byte, start int, e *capture) bool {
 	rest := line[start+len(t.anchor):]
 	for _, s := range t.steps {
 		var ok bool
@@ -106,8 +122,8 @@ func (t *template) fill(line []byte, start int, e *Event) bool {
 	before := line[max(0, start-maxWord):start]
 	switch t.lead {
 	case holeDevice:
-		e.Device = string(lastWord(before))
-		return e.Device != ""
+		e.device = lastWord(before)
+		return len(e.device) > 0
 	case holeSlot:
 		return readSlot(before, e)
 	default:
@@ -115,7 +131,7 @@ func (t *template) fill(line []byte, start int, e *Event) bool {
 	}
 }
 
-func (s step) read(text []byte, e *Event) (rest []byte, ok bool) {
+func (s step) read(text []byte, e *capture) (rest []byte, ok bool) {
 	if s.hole == holeAny {
 		at := bytes.Index(text[:min(len(text), maxGap)], s.then)
 		return text[max(at, 0):], at >= 0
@@ -123,9 +139,9 @@ func (s step) read(text []byte, e *Event) (rest []byte, ok bool) {
 	text = skipSpaces(text)
 	switch s.hole {
 	case holeDevice:
-		return readWord(text, inDevice, &e.Device)
+		return readWord(text, inDevice, &e.device)
 	case holePCI:
-		return readWord(text, inPCI, &e.PCI)
+		return readWord(text, inPCI, &e.pci)
 	case holeFlag:
 		return readFlag(text, e)
 	case holeEnd:
@@ -137,16 +153,16 @@ func (s step) read(text []byte, e *Event) (rest []byte, ok bool) {
 	}
 }
 
-func (s step) readNumber(text []byte, e *Event) (rest []byte, ok bool) {
+func (s step) readNumber(text []byte, e *capture) (rest []byte, ok bool) {
 	n, rest, ok := integer(text)
 	if !ok {
 		return nil, false
 	}
 	switch s.hole {
 	case holeCUDA:
-		e.Device = "CUDA" + strconv.Itoa(n)
+		e.backend, e.device = "CUDA", text[:len(text)-len(rest)]
 	case holeROCm:
-		e.Device = "ROCm" + strconv.Itoa(n)
+		e.backend, e.device = "ROCm", text[:len(text)-len(rest)]
 	case holeBytes:
 		e.Bytes = bytesize.Bytes(n)
 	case holeTokens:
@@ -164,124 +180,3 @@ func (s step) readNumber(text []byte, e *Event) (rest []byte, ok bool) {
 	}
 	return rest, true
 }
-
-func integer(text []byte) (n int, rest []byte, ok bool) {
-	i := 0
-	for ; i < len(text) && i <= maxDigits && isDigit(text[i]); i++ {
-		n = n*10 + int(text[i]-'0')
-	}
-	return n, text[i:], 0 < i && i <= maxDigits
-}
-
-// decimal adds the fraction that follows whole. Programs that set a locale print a comma.
-func decimal(whole int, text []byte) (value float64, rest []byte) {
-	value = float64(whole)
-	if len(text) < 2 || text[0] != '.' && text[0] != ',' || !isDigit(text[1]) {
-		return value, text
-	}
-	text = text[1:]
-	for weight := 0.1; len(text) > 0 && isDigit(text[0]); weight /= 10 {
-		value += weight * float64(text[0]-'0')
-		text = text[1:]
-	}
-	return value, text
-}
-
-func readSize(whole int, text []byte, into *bytesize.Bytes) (rest []byte, ok bool) {
-	value, text := decimal(whole, text)
-	for power, unit := range [...]string{" bytes", " KiB", " MiB", " GiB"} {
-		if hasPrefix(text, unit) {
-			return text[len(unit):], scale(value, 1<<(10*power), into)
-		}
-	}
-	return nil, false
-}
-
-func scale(value float64, unit bytesize.Bytes, into *bytesize.Bytes) bool {
-	value *= float64(unit)
-	*into = bytesize.Bytes(value + 0.5)
-	return value < float64(1024*bytesize.TiB)
-}
-
-func readWord(text []byte, in func(byte) bool, into *string) (rest []byte, ok bool) {
-	n := 0
-	for n < len(text) && n < maxWord && in(text[n]) {
-		n++
-	}
-	*into = string(text[:n])
-	return text[n:], n > 0
-}
-
-// readFlag stops at "=", and takes nothing but an option: a stray word may be a secret.
-func readFlag(text []byte, e *Event) (rest []byte, ok bool) {
-	text = bytes.TrimLeft(text, `\"`)
-	if !hasPrefix(text, "-") && !hasPrefix(text, "LLAMA_") {
-		return nil, false
-	}
-	return readWord(text, inName, &e.Flag)
-}
-
-func readSlot(before []byte, e *Event) (ok bool) {
-	at := bytes.Index(before, []byte(" | task "))
-	if at < 0 {
-		return false
-	}
-	start := at
-	for start > 0 && isDigit(before[start-1]) {
-		start--
-	}
-	e.Slot, _, ok = integer(before[start:at])
-	return ok
-}
-
-// lastWord returns the device name that text ends with. A function's name ends in a colon, and is none.
-func lastWord(text []byte) []byte {
-	end := len(text)
-	for end > 0 && text[end-1] == ' ' {
-		end--
-	}
-	start := end
-	for start > 0 && inDevice(text[start-1]) {
-		start--
-	}
-	if start == end || text[end-1] == ':' {
-		return nil
-	}
-	return text[start:end]
-}
-
-// atEnd allows a line ending, a colour reset, or the escaped newline of a JSON log.
-func atEnd(text []byte) bool {
-	return len(text) == 0 || text[0] < ' ' || hasPrefix(text, `\n`) || hasPrefix(text, `\r`)
-}
-
-// hasStatus looks for three digits that stand alone, as an HTTP status does.
-func hasStatus(text []byte) bool {
-	text = text[:min(len(text), maxPath)]
-	for i := 0; i+3 < len(text); i++ {
-		if text[i] == ' ' && isDigit(text[i+1]) && isDigit(text[i+2]) && isDigit(text[i+3]) &&
-			(i+4 == len(text) || !inDevice(text[i+4])) {
-			return true
-		}
-	}
-	return false
-}
-
-func skipSpaces(text []byte) []byte {
-	for len(text) > 0 && text[0] == ' ' {
-		text = text[1:]
-	}
-	return text
-}
-
-func isDigit(c byte) bool { return '0' <= c && c <= '9' }
-
-func inName(c byte) bool {
-	return isDigit(c) || 'a' <= c|0x20 && c|0x20 <= 'z' || c == '_' || c == '-'
-}
-
-func inDevice(c byte) bool {
-	return inName(c) || c == '.' || c == ':' || c == '[' || c == ']' || c == '(' || c == ')'
-}
-
-func inPCI(c byte) bool { return inName(c) || c == '.' || c == ':' }

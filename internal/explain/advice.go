@@ -47,7 +47,7 @@ func guessFor(kind logparse.Kind) (g guess, unsure bool) {
 	case logparse.Died:
 		return guess{advice: lostTail[1:]}, true
 	case logparse.ComputeFailed:
-		return guess{advice: []string{"a failed decode is most often memory", smallerStep, lessContext}}, true
+		return guess{diagnosis.OOMRuntime, []string{"a failed decode is most often memory", smallerStep, lessContext}}, true
 	default:
 		return guess{}, false
 	}

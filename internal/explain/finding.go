@@ -62,19 +62,20 @@ func (r *run) failure() (Finding, bool) {
 // measure works out the shortfall from what was free before the load and what the load had taken.
 func (f *Finding) measure(devices []logparse.Device) {
 	i := slices.IndexFunc(devices, func(d logparse.Device) bool { return d.Name == f.Device })
-	if f.Free == 0 && i >= 0 {
+	known := f.Free > 0
+	if !known && i >= 0 {
 		f.Free = devices[i].Free
 		for _, b := range f.Buffers {
 			if b.Device == f.Device {
 				f.Free -= b.Model + b.KV + b.Compute
 			}
 		}
-		f.Free = max(f.Free, 1) // known, where zero is not
+		f.Free, known = max(f.Free, 0), true
 	}
 	switch {
 	case f.Bytes == 0:
 		f.Notes = append(f.Notes, "the log does not say how much was asked for")
-	case f.Free == 0:
+	case !known:
 		f.Notes = append(f.Notes, "the log does not say how much was free")
 	case f.Bytes > f.Free:
 		f.Short = f.Bytes - f.Free

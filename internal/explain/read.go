@@ -89,15 +89,12 @@ func (s *scanner) event(e *logparse.Event, line []byte) {
 	switch after := len(s.run.log.Failures()); {
 	case after > before:
 		s.run.quote(e, line, s.newlines+1)
-	case e.Reason != "" && !e.Kind.Failure() && e.Kind != logparse.DryRunRejected:
-		if !slices.Contains(s.run.notes, e.Reason) {
-			s.run.notes = append(s.run.notes, e.Reason)
-		}
-		fallthrough
-	default:
-		if after == 0 {
-			s.run.quotes = s.run.quotes[:0]
-		}
+		return
+	case after == 0:
+		s.run.quotes = s.run.quotes[:0]
+	}
+	if e.Reason != "" && !e.Kind.Failure() && !slices.Contains(s.run.notes, e.Reason) {
+		s.run.notes = append(s.run.notes, e.Reason)
 	}
 }
 

@@ -41,10 +41,10 @@ var precedence = [...]struct {
 	{logparse.Interrupted, Benign, "a second signal ended it"},
 	{logparse.Unjoined, Crash, "it aborted"},
 	{logparse.Killed, Killed, "SIGKILL ended it"},
-	{logparse.Died, Crash, ""},
 	{logparse.NeedsMainModel, BadModel, ""},
 	{logparse.NoContext, Crash, "the context could not be made, and the log does not say why"},
 	{logparse.LoadFailed, Crash, "the load failed, and the log does not say why"},
+	{logparse.Died, Crash, ""},
 	{logparse.ComputeFailed, Crash, "decoding failed, and the log does not say why"},
 }
 
@@ -60,21 +60,22 @@ func ReadLog(log *logparse.Summary) Claim {
 		c := Claim{Kind: p.kind, Flag: first.Flag}
 		c.Cause, c.Reason = p.cause, cmp.Or(first.Reason, p.reason)
 		c.refine(first, failures, log)
-		if log.ROCm() {
-			c.Device = strings.Replace(c.Device, "CUDA", "ROCm", 1)
-		}
+		c.Device = strings.Replace(c.Device, "CUDA", log.Backend(), 1)
 		return c
 	}
 	return Claim{Diagnosis: Diagnosis{Cause: Benign, Reason: "the log shows no failure"}}
 }
 
-// relevant drops what a dry run reported, except faults of the flags or the model when the real load gave
-// no reason of its own: it meets the same faults, and may crash before saying so.
+// relevant drops allocations refused by a device that had already failed. It also drops what a dry run
+// reported, except faults of the flags or the model when the real load gave no reason of its own: it meets
+// the same faults, and may crash before saying so.
 func relevant(all []logparse.Event) []logparse.Event {
 	var actual, rehearsed []logparse.Event
-	explained, failed := false, false
+	var explained, failed, broken bool
 	for _, f := range all {
+		broken = broken || f.Kind == logparse.DeviceLost || f.Kind == logparse.LaunchFailed || f.Kind == logparse.Fault
 		switch {
+		case broken && f.Kind == logparse.AllocFailed:
 		case !f.DryRun:
 			actual = append(actual, f)
 			explained = explained || f.Kind < logparse.Aborted
@@ -96,7 +97,8 @@ func (c *Claim) refine(first logparse.Event, failures []logparse.Event, log *log
 	site := merge(failures, logparse.ErrorSite)
 	switch c.Kind {
 	case logparse.OutOfMemory:
-		c.shortage(merge(failures, logparse.OutOfMemory, logparse.ErrorSite), cmp.Or(site.Phase, log.Phase(), logparse.Serving))
+		where := merge(failures, logparse.OutOfMemory, logparse.ErrorSite, logparse.Died, logparse.LoadFailed)
+		c.shortage(where, cmp.Or(where.Phase, log.Phase(), logparse.Serving))
 	case logparse.AllocFailed:
 		stage := merge(failures, logparse.AllocFailed, logparse.NoContext, logparse.LoadFailed, logparse.ComputeFailed)
 		c.shortage(stage, cmp.Or(stage.Phase, log.Phase(), logparse.Loading))

@@ -75,7 +75,7 @@ func (e *Evidence) decide(claim Claim) Diagnosis {
 		return Diagnosis{Cause: Killed, Reason: "something else sent it " + unix.SignalName(signal)}
 	case e.Exit == Exit{}:
 		return Diagnosis{Cause: Benign, Reason: "it exited cleanly"}
-	case claim.Cause == Benign && claim.Kind != 0:
+	case claim.Kind == logparse.Interrupted && signal == 0, claim.Kind == logparse.Unjoined && signal == syscall.SIGABRT:
 		return claim.Diagnosis
 	case e.WasReady:
 		return e.afterReady(claim)
@@ -124,7 +124,7 @@ func (e *Evidence) afterReady(claim Claim) Diagnosis {
 		return claim.Diagnosis
 	case !working || e.Exit.Signal == 0:
 		return e.crash(Claim{})
-	case claim.Cause == OOMHost && claim.Kind != logparse.HostKilled:
+	case claim.Cause == OOMHost && (claim.Kind == logparse.AllocFailed || claim.Kind == logparse.HostExhausted && aborted):
 		return claim.Diagnosis
 	case claim.Cause == OOMLoad || claim.Cause == OOMRuntime:
 		return e.claimedShortage(claim, waking)
@@ -137,12 +137,12 @@ func (e *Evidence) afterReady(claim Claim) Diagnosis {
 	}
 }
 
+// claimedShortage judges a busy server that said that a device ran out.
 func (e *Evidence) claimedShortage(claim Claim, waking bool) Diagnosis {
-	device := suspect(e.Devices, claim.Device)
-	if !device.Known && strings.HasPrefix(claim.Device, "CUDA") && !slices.ContainsFunc(e.Devices, func(d Device) bool { return d.Name == claim.Device }) {
-		device = suspect(e.Devices, "") // a device that the server does not have
+	if len(e.Devices) > 0 && !e.has(claim.Device) {
 		claim.Device = ""
 	}
+	device := suspect(e.Devices, claim.Device)
 	var need bytesize.Bytes
 	claim.Cause = OOMRuntime
 	if waking {
@@ -204,6 +204,11 @@ func (e *Evidence) crash(claim Claim) Diagnosis {
 		return claim.Diagnosis
 	}
 	return Diagnosis{Cause: Crash, Reason: "it ended with " + e.Exit.String()}
+}
+
+// has reports whether a device was sampled, or named by the load, which no client could write.
+func (e *Evidence) has(device string) bool {
+	return slices.ContainsFunc(e.Devices, func(d Device) bool { return d.Name == device }) || e.logged(device) > 0
 }
 
 // logged is the memory that the log shows on a device.
