@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"llama-warden/internal/bytesize"
 	"llama-warden/internal/llama"
 )
 
@@ -33,12 +34,17 @@ func (s solver) chooseFor(typed candidate) (candidate, bool) {
 	if s.lenientHost {
 		typed = s.modest(typed) // memory that may not be there is no place for a large context
 	}
+	modest := s.modest(typed)
+	good := func(c candidate) bool {
+		// A larger context is not worth pushing the weights out of the page cache.
+		return s.fits(c) && (c.Context <= modest.Context || c.Host.KV == 0 || s.weightsStayInRAM(c))
+	}
 	c := s.place(typed.spec)
-	if s.fits(c) {
+	if good(c) {
 		return c, true
 	}
-	floor := s.modest(typed).Context
-	if c, _ = s.offload(s.modest(typed)); !s.fits(c) {
+	floor := modest.Context
+	if c, _ = s.offload(modest); !s.fits(c) {
 		floor = s.leastContext(typed)
 	}
 	if s.typed(llama.Context) {
@@ -47,7 +53,7 @@ func (s solver) chooseFor(typed candidate) (candidate, bool) {
 	spec := typed.spec
 	spec.GPULayers, spec.CPUExperts = c.spec.GPULayers, c.spec.CPUExperts
 	moves := append([]move{func(*llama.Spec) {}}, contextMoves(typed, floor, contextUnit)...)
-	return s.mildest(spec, moves, s.fits)
+	return s.mildest(spec, moves, good)
 }
 
 // modest is typed with an unset context at the size below which weights leave the GPU instead.
@@ -92,7 +98,12 @@ func (s solver) offload(from candidate) (candidate, bool) {
 // sizeCaches shrinks the host's caches, unless they were typed, to the room that c leaves them.
 func (s solver) sizeCaches(c candidate) candidate {
 	s.standard = comfortable
-	hasRoom := func(c candidate) bool { return s.hostSlack(c.Host.Peak()) >= 0 }
+	s.cachesLater = true
+	var weights bytesize.Bytes
+	if s.weightsStayInRAM(c) {
+		weights = c.Host.Mapped
+	}
+	hasRoom := func(c candidate) bool { return s.hostSlack(c.Host.Peak()+weights) >= 0 }
 	if !hasRoom(c) {
 		c, _ = s.mildest(c.spec, s.cacheMoves(c, s.Launch.Spec.Typed), hasRoom)
 	}

@@ -229,11 +229,17 @@ func TestAnUnsetPromptCacheIsSizedToTheHost(t *testing.T) {
 	p := planner.Decide(withHost(request(t, llama8B, "-c 8192 -ngl 99", 24*gib), 6*gib))
 	assert.Equal(t, []string{"prompt cache"}, changed(p))
 	assert.False(t, p.Degraded)
-	assert.InDelta(t, int64(6*gib-margin-128*mib), int64(p.Footprint.Host.Peak()), float64(128*mib))
+	assert.InDelta(t, int64(6*gib-margin-128*mib), int64(p.Footprint.Host.Peak()+p.Footprint.Host.Mapped), float64(128*mib))
 
 	typed := planner.Decide(withHost(request(t, llama8B, "-c 8192 -ngl 99 --cache-ram 8192", 24*gib), 6*gib))
 	assert.Equal(t, planner.Fits, typed.Verdict)
 	assert.Contains(t, warnings(typed), "lower --cache-ram")
+}
+
+func TestAnUnsetContextLeavesMappedWeightsTheirRAM(t *testing.T) {
+	host := planner.Decide(withHost(request(t, llama70B, ""), 48*gib)).Footprint.Host
+	assert.InDelta(t, int64(48*gib-margin), int64(host.AtLoad()+host.Mapped), float64(128*mib))
+	assert.Equal(t, 4096, planner.Decide(withHost(request(t, llama70B, ""), 16*gib)).Footprint.Context)
 }
 
 func TestWarnings(t *testing.T) {

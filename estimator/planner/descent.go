@@ -4,6 +4,7 @@ import (
 	"slices"
 	"sort"
 
+	"llama-warden/internal/bytesize"
 	"llama-warden/internal/llama"
 )
 
@@ -85,38 +86,46 @@ func (d descent) specAt(path []foothold) llama.Spec {
 	return spec
 }
 
-// descend takes each step as far as it goes, until the launch fits.
+// descend takes each step as far as it goes, until the launch fits. It first passes over steps
+// that do next to nothing for this shortage, and comes back to them only if the rest fall short.
 func (d descent) descend(path []foothold) candidate {
 	best := d.place(d.from.spec)
-	for i := 0; i < len(path) && !d.fits(best); i++ {
-		f := &path[i]
-		if f.depth > 0 {
-			continue
+	for _, worthwhile := range []bytesize.Bytes{d.deficit(best) / 16, 0} {
+		for i := 0; i < len(path) && !d.fits(best); i++ {
+			f := &path[i]
+			if f.depth > 0 {
+				continue
+			}
+			f.depth = d.deepest(path, f)
+			c := d.place(d.specAt(path))
+			// An open split may gain nothing now, but lets later steps help every device.
+			if !d.fits(c) && d.gain(best, c) < worthwhile && f.step != stepSplit {
+				f.depth = 0
+				continue
+			}
+			if c.FlashAttn != best.FlashAttn {
+				i = -1 // a quantized cache that was passed over may now be possible
+			}
+			best = c
 		}
-		if f.depth = d.deepest(path, f); f.depth == 0 {
-			continue
-		}
-		c := d.place(d.specAt(path))
-		if d.harms(best, c) {
-			f.depth = 0
-			continue
-		}
-		if c.FlashAttn != best.FlashAttn {
-			i = -1 // a quantized cache that was passed over may now be possible
-		}
-		best = c
 	}
 	return best
 }
 
-// harms reports whether a step from one launch to another makes things worse.
-func (d descent) harms(from, to candidate) bool {
-	return to.Invalid != "" || to.FlashAttnUnsupported && !from.FlashAttnUnsupported ||
-		d.deficit(to) > d.deficit(from) && d.totalSlack(to) < d.totalSlack(from)
+// gain is how much nearer to fitting a step brings a launch.
+func (d descent) gain(from, to candidate) bytesize.Bytes {
+	if to.Invalid != "" || to.FlashAttnUnsupported && !from.FlashAttnUnsupported {
+		return -unlimited
+	}
+	gain := d.deficit(from) - d.deficit(to)
+	if d.deviceDeficit(from) > 0 {
+		return max(gain, d.totalSlack(to)-d.totalSlack(from)) // what one device gains can reach another
+	}
+	return gain
 }
 
-// deepest is how far f can go. Weights on the CPU need room even if they are mapped: read from
-// disk for every token, they would be slower than any other step.
+// deepest is how far f can go. A host that is short takes nothing more, and any other only what
+// it has room for.
 func (d descent) deepest(path []foothold, f *foothold) int {
 	if !f.toHost || len(f.moves) == 0 {
 		return len(f.moves)
@@ -126,8 +135,7 @@ func (d descent) deepest(path []foothold, f *foothold) int {
 	}
 	overflows := func(i int) bool {
 		f.depth = i + 1
-		c := d.estimate(d.specAt(path))
-		return d.hostSlack(max(d.hostNeed(c), c.Host.AtLoad())+c.Host.Mapped) < 0
+		return !d.weightsStayInRAM(d.estimate(d.specAt(path)))
 	}
 	if !overflows(len(f.moves) - 1) {
 		return len(f.moves)

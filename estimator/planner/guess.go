@@ -20,7 +20,7 @@ func (s solver) guess(hunch candidate, waiting int) Plan {
 	var caution bytesize.Bytes
 	for name, lesson := range s.Lessons.Memory {
 		if name != HostDevice {
-			mistakes, caution = mistakes+lesson.Mistakes, max(caution, lesson.Caution)
+			mistakes, caution = max(mistakes, lesson.Mistakes), max(caution, lesson.Caution)
 		}
 	}
 	if leftToFit {

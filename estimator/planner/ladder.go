@@ -16,9 +16,12 @@ type Step string
 
 // The steps that code outside the table refers to.
 const (
-	stepSplit  Step = "split"
-	stepCache  Step = "cache"
-	stepGraphs Step = "cuda-graphs"
+	stepSplit      Step = "split"
+	stepCache      Step = "cache"
+	stepGraphs     Step = "cuda-graphs"
+	stepContext    Step = "context"
+	stepQuantizeKV Step = "kv-q8"
+	stepFlashAttn  Step = "flash-attn"
 )
 
 // A rung is one row of the ladder.
@@ -93,7 +96,7 @@ var ladder = []rung{
 		},
 	},
 	{
-		step: "context", blind: true,
+		step: stepContext, blind: true,
 		moves: func(d descent) []move {
 			// Round figures are easier to read, and let a step that saves next to nothing drop out.
 			return contextMoves(d.from, d.minContext, min(max(d.from.SlotContext/16/contextUnit, 1), 4)*contextUnit)
@@ -115,7 +118,7 @@ var ladder = []rung{
 		},
 	},
 	{
-		step: "kv-q8", optIn: true,
+		step: stepQuantizeKV, optIn: true,
 		moves: func(d descent) []move {
 			// The two types must match for the GPU to have a kernel, and neither may grow.
 			wide := []string{"f16", "bf16", "f32", "q8_0"}
@@ -127,7 +130,7 @@ var ladder = []rung{
 		},
 	},
 	{
-		step: "flash-attn", optIn: true,
+		step: stepFlashAttn, optIn: true,
 		moves: func(d descent) []move {
 			return when(d.from.spec.FlashAttn == llama.Off && !d.from.FlashAttnUnsupported, func(s *llama.Spec) { s.FlashAttn = llama.On })
 		},

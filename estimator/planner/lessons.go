@@ -99,7 +99,7 @@ func (l Lessons) blameDevice(failed Plan, f Failure) {
 		// What was missed on one card is likely missed on the rest, and layers may now move there.
 		for _, u := range devices {
 			other := l.Memory[u.Device.Name]
-			other.Caution = max(other.Caution, lesson.Caution)
+			other.Caution, other.Mistakes = max(other.Caution, lesson.Caution), lesson.Mistakes
 			l.Memory[u.Device.Name] = other
 		}
 	}

@@ -112,6 +112,12 @@ func (s solver) hostNeed(c candidate) bytesize.Bytes {
 	return c.Host.Certain
 }
 
+// weightsStayInRAM reports whether the host also has room for the mapped weights of c. They can do
+// without, but are then read from disk for every token.
+func (s solver) weightsStayInRAM(c candidate) bool {
+	return s.hostSlack(max(s.hostNeed(c), c.Host.AtLoad())+c.Host.Mapped) >= 0
+}
+
 // totalSlack is the slack of all the devices of c together, which no split changes much.
 func (s solver) totalSlack(c candidate) bytesize.Bytes {
 	var total bytesize.Bytes

@@ -114,7 +114,7 @@ func (s solver) microBatchMoves(from candidate, floor int) []move {
 func slotMoves(from candidate, floor int) []move {
 	return movesTo(countdown(from.Slots, 1), func(spec *llama.Spec, slots int) {
 		if !spec.UnifiedKV {
-			context := cmp.Or(spec.Context, from.Context)
+			context := roundUp(cmp.Or(spec.Context, from.Context), contextUnit*from.Slots)
 			spec.Context = min(context, roundUp(max(context/from.Slots*slots, floor), contextUnit*slots))
 		}
 		spec.Slots = slots

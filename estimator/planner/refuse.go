@@ -9,9 +9,6 @@ import (
 	"llama-warden/internal/llama"
 )
 
-// mostAlternatives keeps a refusal short enough to read.
-const mostAlternatives = 5
-
 // refuse is the plan for c, which does not fit.
 func (s solver) refuse(c candidate, asked llama.Spec, fitsAlone bool) Plan {
 	shortfall := s.shortfall(c)
@@ -63,16 +60,16 @@ func (s solver) alternatives(from candidate) []Alternative {
 			found = append(found, a)
 		}
 	}
-	// The order of advice is not the ladder's: a person can judge a change to the answers.
-	for _, step := range []Step{stepSplit, "flash-attn", "kv-q8", "small-ubatch", stepCache, "context", "projector", "draft", "experts", "slots", "layers"} {
+	// Advice opens with the steps that the ladder leaves to a person: they cost the least speed.
+	for _, step := range slices.Concat([]Step{stepSplit}, stepsWhere(func(r rung) bool { return r.optIn }), DefaultSteps()) {
 		offer(step)
 	}
 	if len(found) < 2 {
 		d.minContext = min(from.Context, usefulContext*from.streams())
-		offer(stepSplit, "flash-attn", "kv-q8", "context")
-		offer(stepSplit, "flash-attn", stepCache, "projector", "draft", "context", "experts", "layers")
+		offer(stepSplit, stepFlashAttn, stepQuantizeKV, stepContext)
+		offer(DefaultSteps()...)
 	}
-	return found[:min(len(found), mostAlternatives)]
+	return found
 }
 
 // withGPUKernel swaps KV types that send attention to the CPU for the nearest that do not, so that

@@ -23,6 +23,12 @@ func (s solver) place(spec llama.Spec) candidate {
 	if len(spec.TensorSplit) > 0 || !c.splittable() {
 		return c
 	}
+	if s.lenientDevices {
+		// What is uncertain will most likely be needed, so the split should still allow for it.
+		if likely := s.under(tight).place(spec); s.deviceDeficit(likely) == 0 {
+			return likely
+		}
+	}
 	c.spec.TensorSplit = c.layerCounts()
 	remote := slices.ContainsFunc(c.Devices, isRemote)
 	if !remote && s.deviceDeficit(c) == 0 || s.hopeless(c) {
