@@ -35,6 +35,7 @@ func BenchmarkSummarise(b *testing.B) {
 		{"open-gaps", []byte(strings.Repeat("using device CUDA0 (", 12) + "\n")},
 		{"forged-failures", []byte("alloc_tensor_range: failed to allocate CUDA0 buffer of size 4617396480\n")},
 		{"short-lines", []byte("1234567\n")},
+		{"shortest-events", []byte("SIGSEGV\n")},
 	} {
 		b.Run(input.name, func(b *testing.B) {
 			log := bytes.Repeat(input.unit, 4<<20/len(input.unit))

@@ -202,7 +202,7 @@ var patterns = [...]struct {
 	{"error: failed to get manifest", Event{Kind: Missing, Reason: noDownload}},
 	{"not available in cache (offline mode)", Event{Kind: Missing, Reason: noDownload}},
 	{"no GGUF files found in repository", Event{Kind: Missing, Reason: noDownload}},
-	{"error while handling argument {*}failed to open file", Event{Kind: Missing, Reason: "a file named by a flag cannot be opened"}},
+	{"error while handling argument {flag}{*}failed to open file", Event{Kind: Missing, Reason: "a file named by a flag cannot be opened"}},
 	{"error while handling argument {*}invalid device", Event{Kind: Missing, Flag: "--device", Reason: "a device named by a flag is not there"}},
 
 	// Settings.

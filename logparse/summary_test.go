@@ -91,7 +91,7 @@ func TestBuffersStopWhenClientsCanWrite(t *testing.T) {
 }
 
 func TestDepth(t *testing.T) {
-	s := add(&Summary{}, weights, ready, prompt(0, 1000), release(0, 1200), prompt(0, 10), prompt(3, 500), prompt(1, 9000))
+	s := add(&Summary{}, weights, ready, prompt(0, 1000), release(0, 1200), prompt(0, 10), release(3, 20), prompt(3, 500), prompt(1, 9000))
 	separate, known := s.Depth(false)
 	unified, _ := s.Depth(true)
 	assert.True(t, known)

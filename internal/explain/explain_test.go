@@ -81,11 +81,28 @@ func TestJSON(t *testing.T) {
 func TestTranscripts(t *testing.T) {
 	// The first fragment of a name decides. A question mark means that the log cannot tell.
 	outcomes := [][2]string{
-		{"compute-line-lost", "benign?"}, {"line-lost", "crash?"}, {"log-disable-oom", "crash?"}, {"log-disable", "benign?"},
-		{"host-oom", "oom-host"}, {"oom-pool", "oom-runtime"}, {"b7880-oom-cublas", "oom-runtime"}, {"oom", "oom-load"},
-		{"leak", "oom-runtime"}, {"neighbour", "oom-runtime"}, {"gpu-lost", "device-lost?"}, {"abort-gdb", "device-lost?"},
-		{"rpc-lost", "rpc-lost"}, {"model-", "bad-model"}, {"shard", "bad-model"}, {"bad-", "bad-args"}, {"vquant", "bad-args"},
-		{"port", "port-in-use"}, {"stale", "port-in-use"}, {"hang", "benign?"}, {"sigkill", "benign?"}, {"sigterm-load", "benign?"},
+		{"compute-line-lost", "benign?"},
+		{"line-lost", "crash?"},
+		{"log-disable-oom", "crash?"},
+		{"log-disable", "benign?"},
+		{"host-oom", "oom-host"},
+		{"oom-pool", "oom-runtime"},
+		{"b7880-oom-cublas", "oom-runtime"},
+		{"oom", "oom-load"},
+		{"leak", "oom-runtime"},
+		{"neighbour", "oom-runtime"},
+		{"gpu-lost", "device-lost?"},
+		{"abort-gdb", "device-lost?"},
+		{"rpc-lost", "rpc-lost"},
+		{"model-", "bad-model"},
+		{"shard", "bad-model"},
+		{"bad-", "bad-args"},
+		{"vquant", "bad-args"},
+		{"port", "port-in-use"},
+		{"stale", "port-in-use"},
+		{"hang", "benign?"},
+		{"sigkill", "benign?"},
+		{"sigterm-load", "benign?"},
 		{"", "benign"},
 	}
 	for _, name := range transcripts.Names() {
@@ -124,6 +141,11 @@ ValueError: Failed to create llama_context`, diagnosis.OOMLoad, "CUDA2", 5000, "
 			diagnosis.OOMLoad, "ROCm1", 0, "scratch pool",
 		},
 		"Ollama, serving": {"msg=\"llama runner started in 2.01 seconds\"\n" + poolOOM + "SIGABRT: abort\n", diagnosis.OOMRuntime, "CUDA1", 0, ""},
+		"Ollama, probing for a layout": {
+			"x: failed to allocate CUDA0 buffer of size 1\nwaiting for llama runner to start responding\nllama runner started in 3 seconds\n",
+			diagnosis.Benign, "", 0, "",
+		},
+		"a flag's file is missing": {`error while handling argument "--api-key-file": error: failed to open file 'k'`, diagnosis.BadArgs, "", 0, "--api-key-file"},
 		"vLLM": {
 			"(Worker_TP1 pid=7) ERROR torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 448.00 MiB. GPU 1 has a total capacity of 11.63 GiB of which 48.00 MiB is free.",
 			diagnosis.OOMLoad, "CUDA1", 448 * bytesize.MiB, "at least 400 MiB short",

@@ -101,28 +101,34 @@ func (s *scanner) event(e *logparse.Event, line []byte) {
 // endsAt reports whether e belongs after this run, or after a failure that the summary would forget
 // because the log goes on.
 func (r *run) endsAt(e *logparse.Event, line []byte) bool {
-	has := func(match func(logparse.Kind) bool) bool {
-		return slices.ContainsFunc(r.log.Failures(), func(f logparse.Event) bool { return !f.DryRun && match(f.Kind) })
+	has := func(match func(*logparse.Event) bool) bool {
+		return slices.ContainsFunc(r.log.Failures(), func(f logparse.Event) bool { return !f.DryRun && match(&f) })
 	}
 	switch e.Kind {
 	case logparse.Started:
 		return r.loaded || r.log.Phase() == logparse.Serving || len(r.log.Failures()) > 0
 	case logparse.LoadBegun, logparse.ModelOpened, logparse.Woke:
-		return r.log.Phase() == logparse.Serving || has(logparse.Kind.Failure)
+		return r.log.Phase() == logparse.Serving || has(final)
 	case logparse.Ready, logparse.PromptBegun, logparse.Advanced, logparse.TaskEnded:
 		if has(outlived) {
 			return true
 		}
+		restarted := e.Kind == logparse.Ready && r.log.Phase() != logparse.Serving
 		// A process says nothing after it dies, so either another is speaking or a client forged the death.
-		return has(logparse.Kind.Fatal) && (r.log.Phase() != logparse.Serving && e.Kind == logparse.Ready || r.process != processOf(line))
+		return has(fatal) && (restarted || r.process != processOf(line))
 	default:
 		return false
 	}
 }
 
-// outlived kinds are real failures after which the same server, or its log, carries on.
-func outlived(k logparse.Kind) bool {
-	return k == logparse.ComputeFailed || k == logparse.HostKilled || k == logparse.DeviceLost
+func fatal(f *logparse.Event) bool { return f.Kind.Fatal() }
+
+// final is false for a bare refusal, which Ollama provokes on purpose to find a layout that fits.
+func final(f *logparse.Event) bool { return f.Kind != logparse.AllocFailed || f.Phase != 0 }
+
+// outlived is true of real failures after which the same server, or its log, carries on.
+func outlived(f *logparse.Event) bool {
+	return f.Phase == logparse.Serving || f.Kind == logparse.ComputeFailed || f.Kind == logparse.HostKilled || f.Kind == logparse.DeviceLost
 }
 
 // processOf returns the first number in square brackets near the start of a line.
