@@ -39,8 +39,7 @@ type adapter struct {
 func (c *carried) note(ctx context.Context, server api, endpoint string, query url.Values, body []byte) error {
 	if endpoint == adaptersEndpoint {
 		// The server's own list has the paths, which outlast a change of flags.
-		// It is needed even if the client has left.
-		adapters, err := server.adapters(context.WithoutCancel(ctx))
+		adapters, err := server.adapters(ctx)
 		if err != nil {
 			return err
 		}

@@ -46,7 +46,8 @@ func (c *client) Write(p []byte) (int, error) {
 // flush sends a head whose body may be long in coming.
 func (c *client) flush() { _, _ = c.Write(nil) }
 
-// writeHead passes on the server's status and headers, and adds none.
+// writeHead passes on the server's status and headers, and adds none. The
+// connection ends if the client asked for that, or the server does after an error.
 func (c *client) writeHead(r *reply, closing bool) {
 	h := c.w.Header()
 	h["Date"], h["Content-Type"] = nil, nil
@@ -54,8 +55,9 @@ func (c *client) writeHead(r *reply, closing bool) {
 	if len(r.TransferEncoding) > 0 {
 		h["Transfer-Encoding"] = r.TransferEncoding
 	}
-	if closing {
+	if closing || r.Close && r.StatusCode >= http.StatusBadRequest {
 		delete(h, "Keep-Alive")
+		h.Set("Connection", "close")
 	}
 	c.status = r.StatusCode
 	c.w.WriteHeader(r.StatusCode)

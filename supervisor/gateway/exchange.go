@@ -22,6 +22,7 @@ type exchange struct {
 	sent      bool // the present server may have received the request
 	replay    bool // an earlier server died with it
 	streaming bool // the client has the head of an event stream
+	pinged    bool // and has had keep-alive pings in it
 	spoke     bool // the client has output that a replay would repeat
 }
 
@@ -67,6 +68,9 @@ func (x *exchange) wait(ctx context.Context) (*upstream, error) {
 	isForm := strings.HasPrefix(x.request.Header.Get("Content-Type"), "multipart/")
 	if x.route.kind == inference && x.ticket.tokens == 0 && !isForm {
 		x.ticket.tokens = guessTokens(x.body.stored())
+	}
+	if x.pinged {
+		defer x.keepPinging(ctx)()
 	}
 	return x.gate.enter(ctx, &x.ticket)
 }
@@ -123,6 +127,9 @@ func (x *exchange) deliver(ctx context.Context, server *upstream) error {
 }
 
 func (x *exchange) attempt(ctx context.Context, server *upstream, fresh bool) error {
+	if x.route.kind == effect && x.endpoint == adaptersEndpoint {
+		ctx = context.WithoutCancel(ctx) // new scales count even if their client leaves
+	}
 	r, err := server.send(ctx, x.outgoing(), fresh)
 	if errors.Is(err, errGone) {
 		return err

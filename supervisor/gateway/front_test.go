@@ -36,7 +36,7 @@ func TestRequestsAndAnswersPassUntouched(t *testing.T) {
 	c.reply(http.StatusTeapot, "<html>")
 	raw, err := io.ReadAll(conn)
 	require.NoError(t, err)
-	assert.Equal(t, "HTTP/1.1 418 I'm a teapot\r\nContent-Encoding: gzip\r\nContent-Length: 6\r\nConnection: close\r\n\r\n<html>", string(raw))
+	assert.Equal(t, "HTTP/1.1 418 I'm a teapot\r\nConnection: close\r\nContent-Encoding: gzip\r\nContent-Length: 6\r\n\r\n<html>", string(raw))
 }
 
 func TestAMalformedBodyIsRefused(t *testing.T) {

@@ -56,6 +56,7 @@ const (
 	readerTimeout = 10 * time.Minute
 	clientIdle    = 2 * time.Minute
 	upstreamIdle  = time.Second // llama-server hangs up after five
+	pingInterval  = 15 * time.Second
 	glanceTimeout = 3 * time.Second
 	farewell      = time.Second // for the last errors to reach their clients
 )
@@ -91,6 +92,8 @@ type Gateway struct {
 	spools  *spools
 	carried carried
 	tally   tally
+
+	pingInterval time.Duration
 }
 
 // New returns a gateway that answers as a loading llama-server does until the
@@ -101,7 +104,8 @@ func New(c Config) (*Gateway, error) {
 		own:  map[string]http.Handler{"/warden/metrics": c.Metrics, "/warden/status": c.Status},
 		gate: newGate(c.Socket),
 		// The socket's directory is sure to be writable, but is often in RAM.
-		spools: newSpools(os.TempDir(), filepath.Dir(c.Socket)),
+		spools:       newSpools(os.TempDir(), filepath.Dir(c.Socket)),
+		pingInterval: pingInterval,
 	}
 	g.server = http.Server{
 		Handler:                      http.HandlerFunc(g.handle),

@@ -105,9 +105,9 @@ func (s *stage) start() (lost []string) {
 }
 
 // kill ends the server and tells the gateway.
-func (s *stage) kill(blame Blame) {
+func (s *stage) kill() {
 	s.stop()
-	s.Down(blame)
+	s.Down(Blameless)
 }
 
 // restart replaces the server once the given number of requests are held.

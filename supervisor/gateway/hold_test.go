@@ -42,7 +42,7 @@ func TestFirstLoadAnswersAsTheServerDoes(t *testing.T) {
 func TestHeldRequestsAreReleasedInOrder(t *testing.T) {
 	t.Parallel()
 	s := newStage(t, llama.Service{})
-	s.kill(Blameless)
+	s.kill()
 	var answers []func() outcome
 	for i := range 3 {
 		answers = append(answers, s.send(chat, fmt.Sprint(i)))
@@ -78,7 +78,7 @@ func TestHoldTimeoutCountsOnlyTimeWithoutAServer(t *testing.T) {
 	queued().is(t, http.StatusOK, "2")
 
 	s.SetHoldTimeout(20 * time.Millisecond)
-	s.kill(Blameless)
+	s.kill()
 	late := s.send(chat, "")()
 	late.isError(t, errTimedOut)
 	assert.NotEmpty(t, late.header.Get("Retry-After"))
@@ -105,7 +105,7 @@ func TestAClientThatLeavesFreesItsPlaceAndCancelsItsWork(t *testing.T) {
 func TestGuestsAndSlowSendersTakeNoPlaces(t *testing.T) {
 	t.Parallel()
 	s := newStage(t, keyed)
-	s.kill(Blameless)
+	s.kill()
 	s.send(chat, "{}")().isError(t, errBadKey)
 	s.send(chat, strings.Repeat("x", 100_000), "Authorization: Bearer wrong")().isError(t, errBadKey)
 	s.dial("POST /completion HTTP/1.1\r\nHost: x\r\nX-Api-Key: first\r\nContent-Length: 100000000\r\n\r\n{")
@@ -142,7 +142,7 @@ func TestBodiesWithNoRoomPassOnceButAreNotHeld(t *testing.T) {
 			s.next().drop()
 			answer().isError(t, errNotRepeated)
 
-			s.kill(Blameless)
+			s.kill()
 			req := s.request(t.Context(), chat, "")
 			req.Body, req.ContentLength = io.NopCloser(strings.NewReader(big[:150_000])), -1
 			s.do(req)().isError(t, errNoRoom)
@@ -168,7 +168,7 @@ func TestDrainWaitsForWorkButNotForSubscriptions(t *testing.T) {
 	c.ok("done")
 	answer().is(t, http.StatusOK, "done")
 	receive(t, drained)
-	s.kill(Blameless)
+	s.kill()
 	require.Error(t, feed().err, "a subscription that was cut must not end cleanly")
 }
 

@@ -54,7 +54,7 @@ func TestGateInvariants(t *testing.T) {
 				next.guest = next.kind == page
 				tickets = append(tickets, next)
 				if server, _ := g.tryEnter(next, serving); server == nil {
-					g.enqueue(next)
+					_ = g.enqueue(next)
 				}
 			},
 			"end":  func(t *rapid.T) { gone := pick(t); g.withdraw(gone, nil); g.leave(gone) },
@@ -65,7 +65,7 @@ func TestGateInvariants(t *testing.T) {
 				g.down(rapid.SampledFrom([]Blame{Blameless, Suspect}).Draw(t, "blame"))
 				for _, v := range victims {
 					v.lostTo = dead
-					g.enqueue(v)
+					_ = g.enqueue(v)
 				}
 			},
 			"": func(t *rapid.T) { checkGate(t, g, flying()) },

@@ -3,9 +3,11 @@ package gateway
 import (
 	"crypto/sha256"
 	"fmt"
+	"io"
 	"net/http"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -48,6 +50,26 @@ func TestReplayUntilOutputBegins(t *testing.T) {
 			assert.Equal(t, []uint64{1, 1, 0, 0}, []uint64{a.Replayed, a.Answered, a.Cut, a.Rejected})
 		})
 	}
+}
+
+func TestPingsGoOnWhileAStreamIsHeld(t *testing.T) {
+	t.Parallel()
+	s := newStage(t, llama.Service{}, func(g *Gateway) { g.pingInterval = time.Millisecond })
+	conn := s.dial("POST /completion HTTP/1.0\r\n\r\n")
+	s.next().stream(":\n\n")
+	s.kill()
+	var seen strings.Builder
+	for strings.Count(seen.String(), ":\n\n") < 3 {
+		_, err := io.CopyN(&seen, conn, 1)
+		require.NoError(t, err)
+	}
+	s.start()
+	c := s.next()
+	c.stream("data: answer\n\n")
+	c.finish()
+	_, err := io.Copy(&seen, conn)
+	require.NoError(t, err)
+	assert.Regexp(t, "\r\n\r\n(:\n\n)+data: answer\n\n$", seen.String())
 }
 
 func TestALargeBodyIsReplayedFromAFile(t *testing.T) {
@@ -98,7 +120,7 @@ func TestSideEffectsAreHeldButNeverRepeated(t *testing.T) {
 		answer := s.send(line, "")
 		s.restart(Blameless, 1)
 		s.next()
-		s.kill(Blameless)
+		s.kill()
 		got := answer()
 		got.isError(t, errNotRepeated)
 		assert.Equal(t, "false", got.header.Get("X-Should-Retry"))
@@ -192,7 +214,7 @@ func TestBlamelessDeathsConvictNobodyButEnd(t *testing.T) {
 	answer := s.send(chat, "")
 	for range maxDeaths {
 		s.next()
-		s.kill(Blameless)
+		s.kill()
 		s.start() // often before the request is back in the queue
 	}
 	answer().isError(t, errUnlucky)
@@ -244,7 +266,7 @@ func TestStateIsCarriedOverOrNamed(t *testing.T) {
 	require.NoError(t, err)
 	assert.Empty(t, lost, "the server is the same")
 
-	s.kill(Blameless)
+	s.kill()
 	_, err = s.Open(t.Context(), 8)
 	require.Error(t, err, "nothing listens")
 	require.NoError(t, s.Reconfigure(llama.Service{APIKeys: []string{"new"}}))

@@ -3,10 +3,14 @@ package gateway
 import (
 	"bufio"
 	"bytes"
+	"context"
+	"sync"
+	"time"
 )
 
 var (
 	eventEnd       = []byte("\n\n")
+	ping           = []byte(":\n\n")
 	doneEvent      = []byte("data: [DONE]\n\n")
 	promptProgress = []byte(`"prompt_progress":{`)
 )
@@ -52,7 +56,11 @@ func (x *exchange) relayEvents(r *reply) error {
 // on the prompt is progress, and anything else is output.
 func (x *exchange) observe(events []byte) {
 	for event := range bytes.SplitAfterSeq(events, eventEnd) {
-		if len(event) == 0 || event[0] == ':' {
+		if len(event) == 0 {
+			continue
+		}
+		if event[0] == ping[0] {
+			x.pinged = true
 			continue
 		}
 		x.tally.progress.Add(1)
@@ -61,6 +69,24 @@ func (x *exchange) observe(events []byte) {
 			x.gate.acquit(&x.ticket)
 		}
 	}
+}
+
+// keepPinging stands in for a server that pinged, so that whatever relies on
+// pings does not drop the stream while it waits for the next server.
+func (x *exchange) keepPinging(ctx context.Context) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	var pinger sync.WaitGroup
+	pinger.Go(func() {
+		for {
+			select {
+			case <-time.After(x.pingInterval):
+				_, _ = x.client.Write(ping) // a failure ends ctx
+			case <-ctx.Done():
+				return
+			}
+		}
+	})
+	return func() { cancel(); pinger.Wait() }
 }
 
 // eventSplitter makes a bufio.Scanner yield all the whole events that have
