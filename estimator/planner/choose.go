@@ -28,8 +28,8 @@ func (s solver) choose() (candidate, bool) {
 	return s.sizeCaches(s.place(s.modest(typed).spec)), false
 }
 
-// chooseFor gives up context first, as the server's own --fit does, then experts, then layers.
-// Whatever that placement leaves over goes back into the context.
+// chooseFor gives up an unset context first, as the server's own --fit does, then experts, then
+// layers. Whatever that placement leaves over goes back into the context.
 func (s solver) chooseFor(typed candidate) (candidate, bool) {
 	if s.lenientHost {
 		typed = s.modest(typed) // memory that may not be there is no place for a large context
@@ -43,17 +43,47 @@ func (s solver) chooseFor(typed candidate) (candidate, bool) {
 	if good(c) {
 		return c, true
 	}
+	if s.typed(llama.Context) {
+		return s.makeRoom(typed)
+	}
 	floor := modest.Context
 	if c, _ = s.offload(modest); !s.fits(c) {
 		floor = s.leastContext(typed)
 	}
-	if s.typed(llama.Context) {
-		return c, s.fits(c)
-	}
 	spec := typed.spec
 	spec.GPULayers, spec.CPUExperts = c.spec.GPULayers, c.spec.CPUExperts
 	moves := append([]move{func(*llama.Spec) {}}, contextMoves(typed, floor, contextUnit)...)
-	return s.mildest(spec, moves, good)
+	if c, ok := s.mildest(spec, moves, good); ok || s.margin > 0 {
+		return c, ok
+	}
+	return s.narrow(s.estimate(moves[len(moves)-1].on(spec)))
+}
+
+// makeRoom finds room for a typed context.
+func (s solver) makeRoom(typed candidate) (candidate, bool) {
+	// If the layers are typed too and it fits, the margin alone is no reason to change it.
+	if !s.typed(llama.GPULayers) || !s.under(tight).fits(s.under(tight).place(typed.spec)) {
+		if c, ok := s.narrow(typed); ok {
+			return c, true
+		}
+	}
+	c, _ := s.offload(typed)
+	return c, s.fits(c)
+}
+
+// narrow lowers an unset micro-batch as far as the ladder may, if that is all it takes to fit.
+func (s solver) narrow(from candidate) (candidate, bool) {
+	if s.typed(llama.UBatch) {
+		return from, false
+	}
+	floor := from.spec.UBatch
+	switch {
+	case slices.Contains(s.Policy.Allow, stepSmallMicroBatch):
+		floor = smallMicroBatch
+	case slices.Contains(s.Policy.Allow, stepMicroBatch):
+		floor = cheapMicroBatch
+	}
+	return s.mildest(from.spec, s.microBatchMoves(from, floor), s.fits)
 }
 
 // modest is typed with an unset context at the size below which weights leave the GPU instead.

@@ -27,12 +27,11 @@ func Decide(r Request) Plan {
 	case ok && (!mayDegrade || s.safe(chosen)):
 		return s.accept(s.estimate(r.Launch.Spec), chosen)
 	}
-	// What is asked for is what would run with the machine to itself.
-	asked, fitsAlone := chosen, true
-	if !ok {
-		asked, fitsAlone = s.vacated().choose()
-		asked = s.estimate(asked.spec)
-	}
+	// What is asked for is what would run with the machine to itself, had nothing ever failed.
+	innocent := s.vacated()
+	innocent.Lessons = s.Lessons.withoutFailures()
+	asked, fitsAlone := innocent.choose()
+	asked = s.estimate(asked.spec)
 	if mayDegrade {
 		return s.recover(asked, 0)
 	}

@@ -58,6 +58,19 @@ func TestAnUnsetContextIsTheLargestThatKeepsTheMargin(t *testing.T) {
 	}
 }
 
+func TestAnUnsetMicroBatchMakesRoomForATypedContext(t *testing.T) {
+	const flags = "-c 65536 -fa off"
+	peak := planner.Decide(request(t, llama8B, flags, 80*gib)).Footprint.Devices[0].Peak()
+	for _, layers := range []string{"", " -ngl 99"} {
+		p := planner.Decide(request(t, llama8B, flags+layers, peak-gib))
+		assert.Equal(t, []string{"micro-batch"}, changed(p))
+		assert.Equal(t, 256, p.Launch.Spec.UBatch)
+		assert.False(t, p.Degraded)
+	}
+	assert.Equal(t, planner.Fits, planner.Decide(request(t, llama8B, flags+" -ngl 99", peak+mib)).Verdict)
+	assert.Equal(t, planner.Refused, planner.Decide(request(t, llama8B, flags+" -ngl 99 -ub 512", peak-gib)).Verdict)
+}
+
 func TestExpertsLeaveTheGPUBeforeLayers(t *testing.T) {
 	r := request(t, qwenMoE, "", 12*gib)
 	p := planner.Decide(r)
@@ -107,6 +120,12 @@ func TestARefusalOffersFlagsThatFit(t *testing.T) {
 		assert.GreaterOrEqual(t, spare(t, r, a.Launch), margin, a.Flags)
 	}
 	assert.Equal(t, []string{"-ctk", "-c", "-ngl"}, flags)
+}
+
+func TestTheLastAdviceIsToReadWeightsFromDisk(t *testing.T) {
+	p := planner.Decide(withHost(request(t, llama70B, "-ngl 99", 12*gib), 8*gib))
+	require.Len(t, p.Alternatives, 1)
+	assert.Contains(t, p.Alternatives[0].GivesUp, "RAM cannot hold those weights")
 }
 
 func TestAWrongSplitGetsARightOne(t *testing.T) {

@@ -14,6 +14,7 @@ type descent struct {
 	from                  candidate
 	steps                 []Step // in the order to take them
 	minContext, minLayers int
+	mayPage               bool // mapped weights may go to a host that must read them from disk
 }
 
 // A foothold is how far a descent has gone on one rung.
@@ -135,7 +136,8 @@ func (d descent) deepest(path []foothold, f *foothold) int {
 	}
 	overflows := func(i int) bool {
 		f.depth = i + 1
-		return !d.weightsStayInRAM(d.estimate(d.specAt(path)))
+		c := d.estimate(d.specAt(path))
+		return d.hostDeficit(c) > 0 || !d.mayPage && !d.weightsStayInRAM(c)
 	}
 	if !overflows(len(f.moves) - 1) {
 		return len(f.moves)

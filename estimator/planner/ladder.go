@@ -3,10 +3,6 @@ package planner
 import (
 	"fmt"
 	"slices"
-	"strconv"
-	"strings"
-
-	"github.com/dustin/go-humanize"
 
 	"llama-warden/internal/llama"
 )
@@ -16,13 +12,18 @@ type Step string
 
 // The steps that code outside the table refers to.
 const (
-	stepSplit      Step = "split"
-	stepCache      Step = "cache"
-	stepGraphs     Step = "cuda-graphs"
-	stepContext    Step = "context"
-	stepQuantizeKV Step = "kv-q8"
-	stepFlashAttn  Step = "flash-attn"
+	stepSplit           Step = "split"
+	stepMicroBatch      Step = "ubatch"
+	stepSmallMicroBatch Step = "small-ubatch"
+	stepCache           Step = "cache"
+	stepGraphs          Step = "cuda-graphs"
+	stepContext         Step = "context"
+	stepQuantizeKV      Step = "kv-q8"
+	stepFlashAttn       Step = "flash-attn"
 )
+
+// A micro-batch down to the first size costs little speed, and down to the second some more.
+const cheapMicroBatch, smallMicroBatch = 256, 128
 
 // A rung is one row of the ladder.
 type rung struct {
@@ -47,8 +48,8 @@ var ladder = []rung{
 		change: splitChange,
 	},
 	{
-		step: "ubatch", blind: true,
-		moves: func(d descent) []move { return d.microBatchMoves(d.from, 256) },
+		step: stepMicroBatch, blind: true,
+		moves: func(d descent) []move { return d.microBatchMoves(d.from, cheapMicroBatch) },
 		change: func(from, to candidate) Change {
 			return numbers("micro-batch", from.spec.UBatch, to.spec.UBatch, "prompts are read more slowly", "some prompt speed")
 		},
@@ -66,8 +67,8 @@ var ladder = []rung{
 		},
 	},
 	{
-		step:  "small-ubatch",
-		moves: func(d descent) []move { return d.microBatchMoves(d.from, 128) },
+		step:  stepSmallMicroBatch,
+		moves: func(d descent) []move { return d.microBatchMoves(d.from, smallMicroBatch) },
 	},
 	{
 		step: "draft", blind: true,
@@ -101,13 +102,7 @@ var ladder = []rung{
 			// Round figures are easier to read, and let a step that saves next to nothing drop out.
 			return contextMoves(d.from, d.minContext, min(max(d.from.SlotContext/16/contextUnit, 1), 4)*contextUnit)
 		},
-		change: func(from, to candidate) Change {
-			if from.Slots != to.Slots && from.SlotContext <= to.SlotContext {
-				return Change{} // the slots that remain have lost nothing
-			}
-			return numbers("context", from.Context, to.Context, "longer prompts get HTTP 400",
-				fmt.Sprintf("prompts over %s tokens", humanize.Comma(int64(to.SlotContext))))
-		},
+		change: contextChange,
 	},
 	{
 		step: "layers", toHost: true,
@@ -165,60 +160,3 @@ func stepsWhere(keep func(rung) bool) []Step {
 
 // UnmarshalText reads the name of a step.
 func (s *Step) UnmarshalText(text []byte) error { return oneOf(s, "step", text, Steps()) }
-
-// changes lists what differs between two launches, the costliest first.
-func changes(from, to candidate) []Change {
-	var all []Change
-	for _, r := range slices.Backward(ladder) {
-		if r.change == nil {
-			continue
-		}
-		if c := r.change(from, to); c.From != c.To {
-			all = append(all, c)
-		}
-	}
-	return all
-}
-
-func numbers(what string, from, to int, effect, givesUp string) Change {
-	return Change{what, strconv.Itoa(from), strconv.Itoa(to), effect, givesUp}
-}
-
-func switched(what string, from, to bool, effect, givesUp string) Change {
-	words := map[bool]string{true: "on", false: "off"}
-	return Change{what, words[from], words[to], effect, givesUp}
-}
-
-func kvTypes(spec llama.Spec) string {
-	return strings.Join(slices.Compact([]string{spec.CacheK, spec.CacheV}), "/")
-}
-
-func splitChange(from, to candidate) Change {
-	if from.GPULayers != to.GPULayers && (len(from.spec.TensorSplit) == 0 || slices.Equal(from.spec.TensorSplit, to.spec.TensorSplit)) {
-		return Change{} // the same split, of fewer layers
-	}
-	text := func(c candidate) string {
-		var counts []string
-		for _, u := range c.Devices {
-			counts = append(counts, strconv.Itoa(u.Layers))
-		}
-		return strings.Join(counts, ",")
-	}
-	return Change{What: "layers per GPU", From: text(from), To: text(to)}
-}
-
-func cacheChange(from, to candidate) Change {
-	c := Change{Effect: "fewer earlier prompts are reused", givesUp: "some reuse of earlier prompts"}
-	size := func(spec llama.Spec) string {
-		if spec.CacheRAM < 0 {
-			return "unlimited"
-		}
-		return spec.CacheRAM.String()
-	}
-	c.What, c.From, c.To = "prompt cache", size(from.spec), size(to.spec)
-	if from.spec.Checkpoints != to.spec.Checkpoints {
-		c.From += fmt.Sprintf(" + %d checkpoints", from.spec.Checkpoints)
-		c.To += fmt.Sprintf(" + %d", to.spec.Checkpoints)
-	}
-	return c
-}

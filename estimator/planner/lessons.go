@@ -184,6 +184,14 @@ func (l Lessons) AfterLeak() Lessons {
 	return l
 }
 
+func (l Lessons) withoutFailures() Lessons {
+	l = l.clone()
+	for name, lesson := range l.Memory {
+		l.Memory[name] = Lesson{Observed: lesson.Observed, Correction: lesson.Correction}
+	}
+	return l
+}
+
 func (l Lessons) clone() Lessons {
 	memory := make(map[string]Lesson, len(l.Memory)+1)
 	maps.Copy(memory, l.Memory)

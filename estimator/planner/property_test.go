@@ -156,7 +156,7 @@ func checkFloors(t *rapid.T, r planner.Request, asked, p planner.Plan) {
 	for steps, taken := range map[string]bool{
 		"split":               !slices.Equal(was.TensorSplit, now.TensorSplit),
 		"ubatch small-ubatch": now.UBatch != was.UBatch,
-		"small-ubatch":        now.UBatch < 256,
+		"small-ubatch":        now.UBatch < min(was.UBatch, 256),
 		"cache":               now.CacheRAM != was.CacheRAM || now.Checkpoints != was.Checkpoints,
 		"experts":             !slices.Equal(was.CPUExperts, now.CPUExperts),
 		"context":             after.SlotContext < before.SlotContext,

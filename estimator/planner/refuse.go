@@ -55,7 +55,7 @@ func (s solver) alternatives(from candidate) []Alternative {
 		if !ok {
 			return
 		}
-		a := s.alternative(from, s.sizeCaches(c))
+		a := s.alternative(from, c)
 		if len(a.Flags) > 0 && !slices.ContainsFunc(found, func(b Alternative) bool { return slices.Equal(a.Flags, b.Flags) }) {
 			found = append(found, a)
 		}
@@ -64,10 +64,13 @@ func (s solver) alternatives(from candidate) []Alternative {
 	for _, step := range slices.Concat([]Step{stepSplit}, stepsWhere(func(r rung) bool { return r.optIn }), DefaultSteps()) {
 		offer(step)
 	}
-	if len(found) < 2 {
-		d.minContext = min(from.Context, usefulContext*from.streams())
+	if d.minContext = usefulContext * from.streams(); len(found) < 2 {
 		offer(stepSplit, stepFlashAttn, stepQuantizeKV, stepContext)
-		offer(DefaultSteps()...)
+	}
+	for _, d.mayPage = range []bool{false, true} {
+		if len(found) == 0 {
+			offer(DefaultSteps()...)
+		}
 	}
 	return found
 }
@@ -96,8 +99,12 @@ func (s solver) alternative(from, c candidate) Alternative {
 			prices = append(prices, change.givesUp)
 		}
 	}
+	if c.Host.Mapped > from.Host.Mapped && !s.under(tight).weightsStayInRAM(c) {
+		prices = append(prices, "much more speed, as RAM cannot hold those weights")
+	}
+	// The warden sizes the caches and pins the result by itself, so those flags need not be shown.
 	return Alternative{
-		Launch: s.Launch.With(s.pinned(c)), Flags: s.Launch.Diff(c.spec),
+		Launch: s.Launch.With(s.pinned(s.sizeCaches(c))), Flags: s.Launch.Diff(c.spec),
 		GivesUp: cmp.Or(strings.Join(prices, "; "), "nothing"),
 	}
 }

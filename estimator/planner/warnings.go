@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/dustin/go-humanize"
-
 	"llama-warden/internal/llama"
 )
 
@@ -25,7 +23,6 @@ func (s solver) traps(c candidate) []string {
 			found = append(found, fmt.Sprintf(format, args...))
 		}
 	}
-	tokens := func(n int) string { return humanize.Comma(int64(n)) }
 	spec, trained := c.spec, s.model.TrainContext
 	cramped := c.SlotContext < min(2*crampedContext, trained) && s.model.Causal
 
@@ -38,10 +35,14 @@ func (s solver) traps(c candidate) []string {
 	warn(trained > 0 && c.SlotContext <= trained && c.Context/max(c.Slots, 1) >= trained+contextUnit && s.typed(llama.Context),
 		"a slot can use no more than the %s tokens that the model was trained on, yet memory is taken for all of -c %d", tokens(trained), c.Context)
 
-	warn(c.AttentionOnCPU,
-		"the GPU has no flash attention kernel for this %s KV cache, which moves attention to the CPU and is many times slower; f16, q8_0 and q4_0 have one, if K and V match", kvTypes(spec))
-	warn(c.FlashAttnUnsupported && !c.AttentionOnCPU && spec.FlashAttn == llama.Auto,
-		"the GPU has no flash attention kernel for this %s KV cache, so flash attention turns off and takes more memory, not less", kvTypes(spec))
+	// With f16 it is the model's heads that have no kernel, which only matters if one was forced.
+	quantized := kvTypes(spec) != "f16"
+	warn(c.AttentionOnCPU && quantized,
+		"this KV type (%s) has no GPU kernel, so it moves attention to the CPU, which is many times slower; f16, q8_0 and q4_0 have one if K and V match", kvTypes(spec))
+	warn(c.AttentionOnCPU && !quantized,
+		"this model's heads have no flash attention kernel on the GPU, so -fa on moves attention to the CPU, which is many times slower")
+	warn(c.FlashAttnUnsupported && !c.AttentionOnCPU && quantized && spec.FlashAttn == llama.Auto,
+		"this KV type (%s) has no GPU kernel here, so flash attention turns off, which can take more memory than it saves", kvTypes(spec))
 
 	wantsGPU := s.typed(llama.GPULayers) && spec.GPULayers > 0 && spec.Devices == nil
 	warn(wantsGPU && len(c.Devices) == 0, "-ngl asks for a GPU but the server sees none, so everything runs on the CPU")
