@@ -8,6 +8,8 @@ VERSION ?= $(shell tools/version)
 GOLANGCI_LINT ?= go tool -modfile=tools/go.mod golangci-lint
 NFPM          ?= go tool -modfile=tools/go.mod nfpm
 FUZZTIME      ?= 30s
+FAULTS        ?= 500
+SEED          ?= 1
 
 # go-nvml wraps calls that NVIDIA has deprecated, and would warn of each.
 export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
@@ -16,7 +18,7 @@ export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
 GO_BUILD = go build -trimpath -ldflags '-s -w -X main.version=$(VERSION) -extldflags=-Wl,-z,lazy'
 # Checks that are too slow for `make test` stand behind build tags. They fail without the rig.
 SLOW_TEST = WARDEN_REQUIRE_RIG=1 go test -v -count=1 -timeout 0
-SLOW_TAGS = accuracy,bench,soak,deploy
+SLOW_TAGS = accuracy,bench,deploy
 
 .PHONY: build install uninstall dist clean help rig demo test lint fuzz accuracy bench soak gpu-check \
 	deploy-check systemd-check container-check prometheus-check install-check
@@ -93,13 +95,13 @@ fuzz: ## Run each fuzz target for FUZZTIME
 ##@ Measure
 
 accuracy: rig ## Compare estimates with what the real server allocates
-	$(SLOW_TEST) -tags accuracy ./test/accuracy
+	$(SLOW_TEST) -tags accuracy -p 1 ./test/accuracy ./test/planning
 
 bench: rig ## Measure the warden's speed and size beside the bare server
 	$(SLOW_TEST) -tags bench -p 1 -run Bench -bench . ./test/bench ./test/parity
 
-soak: rig ## Serve through a long run of injected faults
-	$(SLOW_TEST) -tags soak ./test/soak
+soak: rig ## Serve through FAULTS injected faults, in an order set by SEED
+	$(SLOW_TEST) ./test/soak -args -faults $(FAULTS) -seed $(SEED)
 
 gpu-check: build ## Check a real NVIDIA card; SERVER, MODEL and FLAGS add predicted against observed peak
 	go test -c -o bin/gpu-check ./test/gpucheck

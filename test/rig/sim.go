@@ -3,6 +3,7 @@ package rig
 import (
 	"encoding/binary"
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -43,6 +44,7 @@ func NewSim(t testing.TB, gpus ...string) *Sim {
 		s.usable = append(s.usable, bytesize.Bytes(total-reserved)*bytesize.MiB)
 	}
 	require.NoError(t, os.WriteFile(filepath.Join(s.Dir, "gpus"), []byte(strings.Join(gpus, "\n")+"\n"), 0o644))
+	s.Set("machine", int(rand.Int32()))
 	return s
 }
 
