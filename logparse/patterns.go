@@ -101,6 +101,7 @@ var patterns = [...]struct {
 	{"CUDA_ERROR_OUT_OF_MEMORY", Event{Kind: OutOfMemory}},
 	{"cudaErrorMemoryAllocation", Event{Kind: OutOfMemory}},
 	{"hipErrorOutOfMemory", Event{Kind: OutOfMemory, Backend: "ROCm"}},
+	{" in ggml_cuda_pool_{*}::alloc(", Event{Kind: AllocFailed, Buffer: Scratch, Phase: Serving}}, // a backtrace outlives a lost line
 	{"current device: {cuda}, in function alloc ", Event{Kind: ErrorSite, Buffer: Scratch}},
 	{"current device: {cuda}, in function ggml_cuda_pool_malloc", Event{Kind: ErrorSite, Buffer: Scratch}},
 	{"current device: {cuda}, in function ggml_cuda_compute_forward", Event{Kind: ErrorSite, Buffer: Scratch}},

@@ -146,6 +146,10 @@ ValueError: Failed to create llama_context`, diagnosis.OOMLoad, "CUDA2", 5000, "
 			diagnosis.Benign, "", 0, "",
 		},
 		"a flag's file is missing": {`error while handling argument "--api-key-file": error: failed to open file 'k'`, diagnosis.BadArgs, "", 0, "--api-key-file"},
+		"a backtrace, and the reason lost": {
+			"/src/ggml-cuda.cu:97: CUDA error\n[New LWP 7]\n#4  0x00007f in ggml_cuda_pool_vmm::alloc(unsigned long, unsigned long*) ()\n",
+			diagnosis.OOMRuntime, "", 0, "scratch pool",
+		},
 		"vLLM": {
 			"(Worker_TP1 pid=7) ERROR torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 448.00 MiB. GPU 1 has a total capacity of 11.63 GiB of which 48.00 MiB is free.",
 			diagnosis.OOMLoad, "CUDA1", 448 * bytesize.MiB, "at least 400 MiB short",

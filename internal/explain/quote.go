@@ -44,7 +44,8 @@ func (r *run) evidence(decided logparse.Kind) []Quote {
 	for _, q := range r.quotes[max(first, 0):] {
 		q.Text = printable(q.Text)
 		repeated := slices.ContainsFunc(shown, func(s Quote) bool { return s.Text == q.Text })
-		if !repeated && len(shown) < shownQuotes && (q.kind != logparse.LoadFailed || len(shown) == 0) {
+		aftermath := len(shown) > 0 && (q.kind == logparse.LoadFailed || q.kind == logparse.Died)
+		if !repeated && !aftermath && len(shown) < shownQuotes {
 			shown = append(shown, q)
 		}
 	}
