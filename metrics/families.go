@@ -1,6 +1,7 @@
 package metrics
 
 import (
+	"runtime"
 	"slices"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -59,6 +60,7 @@ func service() []family {
 			}},
 		single(counter, "log_dropped_bytes_total", "Output dropped because its reader was too slow.",
 			func(s *snapshot) bytesize.Bytes { return s.Dropped }),
+		single(gauge, "goroutines", "The warden's own goroutines.", func(*snapshot) int { return runtime.NumGoroutine() }),
 	}
 }
 

@@ -74,7 +74,7 @@ func (m *memory) evidence(after sample) []diagnosis.Device {
 	var all []diagnosis.Device
 	for _, d := range m.devices {
 		now, _ := after.card(d.Device.UUID)
-		e := diagnosis.Device{Name: d.Device.Name, Known: d.known, Lost: now.Lost, Used: d.used, Free: d.card.Free, FreeAfter: now.Free}
+		e := diagnosis.Device{Name: d.Device.Name, Known: d.known, Lost: now.Lost || d.lost, Used: d.used, Free: d.card.Free, FreeAfter: now.Free}
 		if m.faithful {
 			e.Predicted = d.Peak()
 		}

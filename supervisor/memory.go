@@ -65,6 +65,7 @@ type device struct {
 	logged bytesize.Bytes
 
 	card      gpu.Card // at the latest sample in which it was readable
+	lost      bool     // at the latest sample
 	share     usage.Share
 	holders   []status.Holder
 	staircase bytesize.Bytes // the most that the pool has had reason to grow to
@@ -163,7 +164,7 @@ func (m *memory) observe(fresh sample, process *child.Process, activity gateway.
 			}
 		}
 		card, known := fresh.card(d.Device.UUID)
-		if d.known = known; !known {
+		if d.known, d.lost = known, card.Lost; !known {
 			continue
 		}
 		if m.meters[card.UUID] == nil {

@@ -41,7 +41,9 @@ func TestInstalledFromTheDeb(t *testing.T) {
 	root, deb := newRoot(t, "tiny"), built(t, ".deb")
 	// The root was unpacked, so dpkg has to be told that it has a libc.
 	write(t, filepath.Join(root, "var/lib/dpkg/status"), run(t, "dpkg", "--status", "libc6")+"\n")
-	dpkg := func(args ...string) { run(t, "dpkg", append([]string{"--root", root, "--log", os.DevNull}, args...)...) }
+	dpkg := func(args ...string) {
+		run(t, "dpkg", append([]string{"--root", root, "--log", os.DevNull}, args...)...)
+	}
 	dpkg("--install", deb)
 
 	status := checkInstalled(t, root, "/usr")
