@@ -104,6 +104,9 @@ func (c *calibration) apply(f Footprint, spec llama.Spec, doubted term) Footprin
 		u.Compute, u.Source = scaled(u.Compute, r.compute, c.overall.compute), c.source
 		if measured && c.covers(spec) {
 			u.Certain = u.Model + u.KV + u.Device.Context + max(u.Device.Correction, 0)
+			if c.source == Live && c.spec.UBatch == spec.UBatch && c.spec.FlashAttn == spec.FlashAttn {
+				u.Certain += u.Compute
+			}
 		}
 		u.Certain = min(u.Certain, u.Peak())
 	}

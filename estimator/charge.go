@@ -2,6 +2,7 @@ package estimator
 
 import (
 	"fmt"
+	"math"
 	"slices"
 
 	"llama-warden/estimator/cuda"
@@ -38,7 +39,7 @@ func (r *run) chargeWeights() {
 				r.layers[w.Layer].Experts += bytesize.Bytes(size)
 			}
 		}
-		if r.slicesMatrices() && w.Shape[1] > 1 && (w.Shape[2] == 1 || r.spec.SplitMode == llama.SplitTensor) {
+		if r.sliced(w.Shape) {
 			r.chargeSlices(w, sizes)
 			continue
 		}
@@ -51,9 +52,12 @@ func (r *run) chargeWeights() {
 	}
 }
 
-// slicesMatrices reports whether every device holds a share of each matrix, instead of whole layers.
-func (r *run) slicesMatrices() bool {
-	return r.spec.SplitMode == llama.SplitTensor || r.spec.SplitMode == llama.SplitRow && r.accounts[0].Device.usesCUDACode()
+// sliced reports whether every device holds a share of a weight of this shape, instead of one holding it whole.
+func (r *run) sliced(shape ggml.Shape) bool {
+	if r.spec.SplitMode == llama.SplitRow {
+		return shape[1] > 1 && shape[2] == 1 && r.accounts[0].Device.usesCUDACode()
+	}
+	return shape[1] > 1 && r.spec.SplitMode == llama.SplitTensor
 }
 
 // chargeSlices deals out the rows of a matrix in whole tiles. Under -sm row each slice is an allocation of its own.
@@ -78,8 +82,8 @@ func (r *run) chargeSlices(w *model.Weight, sizes []int64) {
 // chargeContext adds the caches, compute buffers and pools of a context that never has more outputs than that.
 // Any prompt exercises the main context, but only some exercise a draft.
 func (r *run) chargeContext(outputs int64, main bool) {
-	if len(r.accounts) > 1 && r.slicesMatrices() {
-		r.ledger.doubt(compute, fmt.Sprintf("compute buffers under --split-mode %v are estimated as if layers were split", r.spec.SplitMode))
+	if len(r.accounts) > 1 && r.spec.SplitMode == llama.SplitTensor {
+		r.ledger.doubt(caches|compute, "--split-mode tensor is estimated as if only its weights and caches were shared out")
 	}
 	if reason := r.Invalid(); reason != "" && r.ledger.summary.Invalid == "" && (r.spec.FlashAttn == llama.Off || r.ledger.doubted == 0) {
 		r.ledger.summary.Invalid = reason
@@ -89,12 +93,24 @@ func (r *run) chargeContext(outputs int64, main bool) {
 		outputs = r.MicroBatch
 	}
 	s, sample := r.scheduler(), r.Sample()
+	if s.Pipelined && r.Flash && r.flashUnsupported {
+		sample = r.All() // every trip to the CPU and back leaves copies that last
+	}
 	r.ledger.pipelined = r.ledger.pipelined || s.Pipelined
-	buffers := r.reserve(s, r.Reservation(outputs), sample)
+	reservation := r.Reservation(outputs)
+	buffers := r.reserve(s, reservation, sample)
 	for i, a := range r.accounts {
 		a.buffer(&a.Compute, buffers.At(ggml.Place(i)), r.copies)
 	}
 	r.ledger.summary.Host.Compute += r.copies * bytesize.Bytes(buffers.At(ggml.Host))
+
+	// A graph of another form is allocated afresh, and its holes can add up to more.
+	if reservation.Unpinned || r.Recurrent() || !r.Pinned || r.overridden() {
+		served := r.reserve(s, r.Prompt(1, math.MaxInt32), sample)
+		for i, a := range r.accounts {
+			a.Scratch += r.copies * bytesize.Bytes(max(served.At(ggml.Place(i))-buffers.At(ggml.Place(i)), 0))
+		}
+	}
 	r.chargePools(s, main)
 }
 
@@ -138,6 +154,8 @@ func (a *account) backend() ggml.Backend {
 	return anyKernel{}
 }
 
+func (r *run) overridden() bool { return len(r.spec.Overrides)+len(r.spec.CPUExperts) > 0 }
+
 func (r *run) scheduler() ggml.Scheduler {
 	spec := r.spec
 	s := ggml.Scheduler{OpOffload: spec.OpOffload, SinksPullFlash: !r.ledger.build.Has(llama.BlockOutputPinned)}
@@ -145,7 +163,7 @@ func (r *run) scheduler() ggml.Scheduler {
 		s.Devices = append(s.Devices, a.backend())
 	}
 	s.Pipelined = len(r.accounts) > 1 && r.Pinned && spec.SplitMode == llama.SplitLayer && spec.KVOffload &&
-		len(spec.Overrides)+len(spec.CPUExperts) == 0 && !r.ledger.unpipelined &&
+		!r.overridden() && !r.ledger.unpipelined &&
 		!slices.ContainsFunc(r.accounts, func(a *account) bool { return a.Device.Backend == RPC })
 	return s
 }
@@ -156,64 +174,6 @@ func (r *run) reserve(s ggml.Scheduler, batch model.Batch, blocks []int) ggml.Bu
 	r.Trace(g, batch, blocks)
 	s.Assign(g)
 	return s.Reserve(g)
-}
-
-// chargePools runs the batches that take most from the pools: one slot's longest prompt, then several slots' at once.
-func (r *run) chargePools(s ggml.Scheduler, main bool) {
-	// With fewer tokens than this for each slot, attention reads a quantized cache directly.
-	const fewestTokens = 3
-	if len(r.accounts) == 0 {
-		return
-	}
-	pools, blocks := make([]cuda.Pool, len(r.accounts)), r.Distinct()
-	serve := func(slots int64) {
-		g := ggml.NewGraph()
-		defer g.Release()
-		r.Trace(g, r.Prompt(slots, r.ledger.depth), blocks)
-		s.Assign(g)
-		for _, t := range g.Nodes() {
-			if p := t.Place(); p != ggml.Host {
-				pools[p].Run(r.accounts[p].card, t)
-			}
-		}
-	}
-	serve(1)
-	alone := slices.Clone(pools)
-	if slots := min(r.Slots, r.MicroBatch/fewestTokens); slots > 1 && r.Prompt(slots, r.ledger.depth).Exceeds(r.Prompt(1, r.ledger.depth)) {
-		serve(slots)
-	}
-	if slots := min(r.Slots, r.MicroBatch/cuda.ScanChunk); slots > 1 && slots < r.Slots && r.Recurrent() {
-		serve(slots)
-	}
-	for i, a := range r.accounts {
-		sure := &alone[i]
-		if !main {
-			sure = &cuda.Pool{}
-		}
-		if !r.Flash && main && !a.Device.LegacyPool {
-			a.speculative += bytesize.Bytes(float64(sure.Stacked()) * r.Shortfall())
-		}
-		r.ledger.chargePool(a, &pools[i], sure, ggml.Pad(r.MicroBatch, model.CellPadding), r.copies)
-	}
-}
-
-// chargePool adds count pools, each filled step cells at a time. Only as much as sure holds is certain.
-func (l *ledger) chargePool(a *account, pool, sure *cuda.Pool, step int64, count bytesize.Bytes) {
-	size, sureSize := pool.Stacked(), sure.Stacked()
-	if a.Device.LegacyPool && (l.hoarded || !l.build.Has(llama.LegacyPoolFlushes)) {
-		beyond := size - sureSize
-		sureSize = sure.Cached(step)
-		if size = sureSize; beyond > 0 {
-			size = pool.Cached(step)
-		}
-	}
-	a.Scratch += count * bytesize.Bytes(size)
-	a.speculative += count * bytesize.Bytes(size-sureSize)
-	if pool.UsesCuBLAS() && a.Device.usesCUDACode() {
-		if a.CuBLAS += count * cuBLASPrior; !sure.UsesCuBLAS() {
-			a.speculative += count * cuBLASPrior
-		}
-	}
 }
 
 // describe records how the main model was set up.

@@ -101,10 +101,10 @@ type options struct {
 // tally loads everything in the order in which the server does.
 func (e *Estimator) tally(spec llama.Spec, devices []Device, o options) *ledger {
 	l := &ledger{build: e.build, devices: devices, options: o}
-	l.doubtBuild()
 	predicts := slices.Contains(spec.Draft.Types, "draft-mtp")
 
 	main := l.place(e.main, spec, predicts && e.draft == nil)
+	l.doubtBuild(main)
 	outputs := main.Slots
 	if !spec.Draft.IsZero() {
 		outputs *= int64(1 + spec.Draft.MaxTokens)
@@ -149,19 +149,22 @@ func (l *ledger) chargeDraft(m *loaded, spec llama.Spec, main *run, predicts boo
 	draft.chargeContext(draft.Slots, false)
 }
 
-// weighty lists the changes that move a device's peak by more than a little.
-var weighty = []llama.Change{
-	llama.SlidingWindowCache, llama.OutputLayerFirst, llama.MLADropsV, llama.HybridCachePerSlot, llama.FusedDeltaNet,
-	llama.HalfPrecisionMask, llama.LogitsPerSlot, llama.FlashFixupExact,
-}
-
-func (l *ledger) doubtBuild() {
-	switch b := l.build; {
+// doubtBuild distrusts the terms that the build may size differently from those that the estimator knows.
+func (l *ledger) doubtBuild(main *run) {
+	b := l.build
+	unsure := func(changes ...llama.Change) bool {
+		return slices.ContainsFunc(changes, func(c llama.Change) bool { return !b.Knows(c) })
+	}
+	between := fmt.Sprintf("this build of llama.cpp does not say which it is, and those near b%d use memory differently", b.Number)
+	switch {
 	case b.First > llama.Newest:
 		l.doubt(compute, fmt.Sprintf("this build of llama.cpp is newer than b%d, the last that the estimator knows", llama.Newest))
+	case unsure(llama.SlidingWindowCache), main.Recurrent() && main.Streams > 1 && unsure(llama.HybridCachePerSlot):
+		l.doubt(caches|compute, between)
 	case !b.Has(llama.FlashAttnAuto):
 		l.doubt(compute, fmt.Sprintf("this build of llama.cpp is older than b%d, the first whose graphs the estimator knows", llama.FlashAttnAuto))
-	case slices.ContainsFunc(weighty, func(c llama.Change) bool { return !b.Knows(c) }):
-		l.doubt(compute, fmt.Sprintf("this build of llama.cpp lies between b%d and b%d, which use memory differently", b.First, b.Last))
+	case unsure(llama.FlashFixupExact, llama.HalfPrecisionMask, llama.LogitsPerSlot),
+		main.Recurrent() && unsure(llama.FusedDeltaNet), !main.Pinned && unsure(llama.OutputLayerFirst):
+		l.doubt(compute, between)
 	}
 }

@@ -49,7 +49,7 @@ type Usage struct {
 	Model    bytesize.Bytes // weights, with those of the draft model, projector and adapters
 	KV       bytesize.Bytes // recurrent state included
 	Compute  bytesize.Bytes
-	Scratch  bytesize.Bytes // the pool at its largest
+	Scratch  bytesize.Bytes // the pool at its largest, and any growth of the compute buffer while serving
 	Overhead bytesize.Bytes // the driver's context, the cuBLAS handle and page rounding
 
 	CuBLAS  bytesize.Bytes // the part of Overhead that appears with the first prompt

@@ -192,4 +192,26 @@ func (r *run) chooseAttention() {
 	forced := r.spec.FlashAttn == llama.On || r.spec.SplitMode == llama.SplitTensor ||
 		r.TypeV.Quantized() && r.ledger.build.Has(llama.QuantizedVForcesFlash)
 	r.Flash = r.spec.FlashAttn != llama.Off && r.AllowsFlash() && (forced || !r.flashUnsupported)
+	if r.Flash && !forced && r.strays(ggml.FlashAttn, 1) {
+		r.Flash = false
+	}
+	const deltaProbe = 16 // tokens
+	if r.FusedDelta && r.strays(ggml.DeltaRule, deltaProbe) {
+		r.FusedDelta = false
+	}
+}
+
+// strays repeats llama.cpp's test of a fused operation: in a small batch, does it ever run away from its layer?
+// Weights that are left on the host can draw it away even where there is a kernel for it.
+func (r *run) strays(op ggml.Op, tokens int64) bool {
+	if len(r.accounts) == 0 || r.Pinned && len(r.spec.Overrides) == 0 && r.spec.KVOffload {
+		return false
+	}
+	batch := r.Reservation(1)
+	batch.Tokens, batch.Outputs, batch.Unpinned = tokens, tokens*batch.Sequences, false
+	g := ggml.NewGraph()
+	defer g.Release()
+	r.Trace(g, batch, r.Distinct())
+	r.scheduler().Assign(g)
+	return slices.ContainsFunc(g.Nodes(), func(t *ggml.Tensor) bool { return t.Op == op && t.Place() != r.Layers[t.Block] })
 }

@@ -17,6 +17,9 @@ func (l *ledger) chargeProjector(file *gguf.File, encoders []*model.Encoder, spe
 	for i := range file.Tensors {
 		size += onDevice(&file.Tensors[i])
 	}
+	if !l.build.Has(llama.ProjectorFlashOptional) {
+		spec.FlashAttn = llama.Auto
+	}
 	flash := spec.FlashAttn != llama.Off && l.build.Has(llama.ProjectorFlashAttn)
 	local := slices.IndexFunc(l.devices, func(d Device) bool { return d.Backend != RPC })
 	if local < 0 || !spec.ProjectorOffload {
@@ -46,7 +49,7 @@ func (l *ledger) chargeProjector(file *gguf.File, encoders []*model.Encoder, spe
 		a.buffer(&a.Compute, buffers.At(0), 1)
 		a.speculative += bytesize.Bytes(buffers.At(0) - sure)
 		l.summary.Host.Compute += bytesize.Bytes(buffers.At(ggml.Host))
-		l.chargePool(a, pool, &cuda.Pool{}, 1, 1)
+		l.chargePool(a, pool, &cuda.Pool{}, cuda.Ramp{Step: 1}, 1)
 	}
 }
 

@@ -1,6 +1,9 @@
 package ggml
 
-import "slices"
+import (
+	"math"
+	"slices"
+)
 
 // The alignment of tensors in a buffer.
 const (
@@ -34,6 +37,9 @@ func (s Scheduler) Reserve(g *Graph) Buffers {
 	}
 
 	a := allocator{s.Devices, make([]arena, len(s.Devices)+1)}
+	for i := range a.arenas {
+		a.arenas[i] = newArena()
+	}
 	for _, t := range g.pipeline {
 		a.arenas[t.place-Host].take(pipelineCopies * a.size(t))
 	}
@@ -100,54 +106,64 @@ func (a allocator) release(t *Tensor) {
 	}
 	if t.owns && !t.kept {
 		t.owns = false
-		a.arenas[t.place-Host].give(t.offset, t.size)
+		a.arenas[t.place-Host].give(hole{t.offset, t.size})
 	}
 }
 
-// An arena hands out the smallest hole that fits, and otherwise grows.
+// An arena hands out the smallest hole that fits. Its last hole is the endless rest of the buffer.
 type arena struct {
-	holes     []hole // by offset, all below top
-	top, peak int64
+	holes []hole // by offset
+	peak  int64
 }
 
 type hole struct{ offset, size int64 }
 
+func (h hole) end() int64 { return h.offset + h.size }
+
+func newArena() arena {
+	return arena{holes: append(make([]hole, 0, 16), hole{size: math.MaxInt64 / 2})}
+}
+
 func (a *arena) take(size int64) (offset int64) {
-	best := -1
-	for i, h := range a.holes {
-		if h.size >= size && (best < 0 || h.size <= a.holes[best].size) {
+	best := len(a.holes) - 1
+	for i, h := range a.holes[:best] {
+		if h.size >= size && (h.size <= a.holes[best].size || a.holes[best].size < size) {
 			best = i
 		}
 	}
-	if best < 0 {
-		offset = a.top
-		a.top += size
-		a.peak = max(a.peak, a.top)
-		return offset
-	}
 	h := a.holes[best]
-	if a.holes[best] = (hole{h.offset + size, h.size - size}); h.size == size {
+	if a.holes[best] = (hole{h.offset + size, h.size - size}); h.size == size && len(a.holes) > 1 {
 		a.holes = slices.Delete(a.holes, best, best+1)
 	}
+	a.peak = max(a.peak, h.offset+size)
 	return h.offset
 }
 
-func (a *arena) give(offset, size int64) {
-	if size == 0 {
-		return
+// give merges freed memory with the first hole that it touches. An empty tensor can thus leave an
+// empty hole that keeps its neighbours apart, as it does in ggml.
+func (a *arena) give(freed hole) {
+	at := len(a.holes)
+	for i, h := range a.holes {
+		switch {
+		case h.end() == freed.offset:
+			a.holes[i].size += freed.size
+			a.join(i)
+			return
+		case freed.end() == h.offset:
+			a.holes[i] = hole{freed.offset, freed.size + h.size}
+			a.join(i - 1)
+			return
+		case h.offset >= freed.offset:
+			at = min(at, i)
+		}
 	}
-	// The holes from first up to last touch the freed memory, and merge with it.
-	first := 0
-	for first < len(a.holes) && a.holes[first].offset+a.holes[first].size < offset {
-		first++
+	a.holes = slices.Insert(a.holes, at, freed)
+}
+
+// join merges hole i with the next, if they touch.
+func (a *arena) join(i int) {
+	if i >= 0 && i+1 < len(a.holes) && a.holes[i].end() == a.holes[i+1].offset {
+		a.holes[i].size += a.holes[i+1].size
+		a.holes = slices.Delete(a.holes, i+1, i+2)
 	}
-	last, end := first, offset+size
-	for ; last < len(a.holes) && a.holes[last].offset <= end; last++ {
-		offset, end = min(offset, a.holes[last].offset), max(end, a.holes[last].offset+a.holes[last].size)
-	}
-	if end == a.top {
-		a.holes, a.top = a.holes[:first], offset
-		return
-	}
-	a.holes = slices.Replace(a.holes, first, last, hole{offset, end - offset})
 }

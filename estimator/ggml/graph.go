@@ -143,7 +143,9 @@ func (g *Graph) Map(a *Tensor, others ...*Tensor) *Tensor {
 }
 
 // Rope applies rotary position embeddings.
-func (g *Graph) Rope(a, positions *Tensor) *Tensor { return g.Apply(rope, a.Shape, a, positions) }
+func (g *Graph) Rope(a, positions, frequencies *Tensor) *Tensor {
+	return g.Apply(rope, a.Shape, a, positions, frequencies)
+}
 
 // Copy is an operation that keeps a's shape and cannot overwrite it: cont, norm or a gated activation.
 func (g *Graph) Copy(a *Tensor, others ...*Tensor) *Tensor {

@@ -16,8 +16,10 @@ type Scheduler struct {
 	SinksPullFlash bool // flash attention follows its sink weights, as other operations follow theirs
 }
 
+// OffloadBatch is the smallest batch for which weights on the host are copied to a device.
+const OffloadBatch = 32
+
 const (
-	offloadBatch   = 32 // the smallest batch for which host weights are copied to a device
 	pipelineCopies = 4
 	maxSplitInputs = 30
 )
@@ -69,7 +71,7 @@ func (s Scheduler) anchor(t *Tensor) Place {
 		if !source.weight {
 			continue
 		}
-		if source.place == Host && s.OpOffload && t.batch() >= offloadBatch {
+		if source.place == Host && s.OpOffload && t.batch() >= OffloadBatch {
 			return Place(slices.IndexFunc(s.Devices, func(d Backend) bool { return d.Supports(t) }))
 		}
 		if s.supports(source.place, t) {

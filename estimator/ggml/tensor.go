@@ -43,7 +43,8 @@ const (
 	inPlace    // may overwrite an operand that nothing else reads
 	rope
 	getRows
-	Fresh // any other operation: its result needs memory of its own
+	Fresh     // any other operation: its result needs memory of its own
+	DeltaRule // the fused recurrence of linear attention
 	MulMat
 	MulMatID
 	FlashAttn
@@ -60,6 +61,7 @@ type Tensor struct {
 	Cells int64 // if not 0, its size is proportional to this many cells of a KV cache
 	Type  gguf.Type
 	Op    Op
+	Block int16 // for FlashAttn and DeltaRule, the block that it is in
 
 	Strided bool // a view whose elements are not in order
 	Precise bool // a product that must accumulate in f32

@@ -1,6 +1,8 @@
 package model
 
 import (
+	"cmp"
+
 	"llama-warden/estimator/ggml"
 	"llama-warden/internal/gguf"
 	"llama-warden/internal/llama"
@@ -107,7 +109,19 @@ func (t *tracer) positioned(norm string, x *ggml.Tensor, count int64) *ggml.Tens
 	if t.arch.has(unrotated) {
 		return x
 	}
-	return t.g.Rope(x, t.positions)
+	return t.g.Rope(x, t.positions, t.hostFrequencies())
+}
+
+// hostFrequencies is the small table that scales the rotations, for a block on the host.
+// A device keeps its copy from the first such block to the last, which divides its buffer.
+func (t *tracer) hostFrequencies() *ggml.Tensor {
+	if t.Layers[t.layer] != ggml.Host {
+		return nil
+	}
+	if table := cmp.Or(t.global["rope_freqs"], t.global["rope_factors_long"]); t.frequencies == nil && table != nil && table.weight != nil {
+		t.frequencies = t.g.Weight(table.weight.Tensor, ggml.Host)
+	}
+	return t.frequencies
 }
 
 // latentAttention expands compressed keys for each head, or, in newer files, compresses the queries.
@@ -116,10 +130,10 @@ func (t *tracer) latentAttention(x *ggml.Tensor) *ggml.Tensor {
 	rank, rotary := t.number("attention.kv_lora_rank", 0), t.number("rope.dimension_count", 0)
 	q := t.linear("attn_q_b", t.norm("attn_q_a_norm", t.linear("attn_q_a", t.linear("attn_q", x))))
 	plain := max(q.Shape[0]/heads-rotary, 0)
-	qRotated := g.Rope(g.View(q, rotary, heads, t.tokens), t.positions)
+	qRotated := g.Rope(g.View(q, rotary, heads, t.tokens), t.positions, nil)
 
 	both := t.linear("attn_kv_a_mqa", x)
-	kRotated := g.Rope(g.View(both, rotary, 1, t.tokens), t.positions)
+	kRotated := g.Rope(g.View(both, rotary, 1, t.tokens), t.positions, nil)
 	compressed := t.norm("attn_kv_a_norm", g.View(both, rank, t.tokens))
 
 	var k, v *ggml.Tensor
@@ -205,6 +219,7 @@ func (t *tracer) flashAttention(q, k, v, mask *ggml.Tensor) *ggml.Tensor {
 		v = g.Cast(v, gguf.F16)
 	}
 	y := g.Apply(ggml.FlashAttn, ggml.Dims(v.Shape[0], q.Shape[2], q.Shape[1], q.Shape[3]), q, k, v, mask, t.weight("attn_sinks"))
+	y.Block = int16(t.layer)
 	if t.parts.has("attn_v_b") {
 		y = t.linear("attn_v_b", g.View(y, y.Shape[0], y.Shape[2], y.Shape[1], y.Shape[3]))
 		y = g.Copy(g.View(y, y.Shape[0], y.Shape[2], y.Shape[1], y.Shape[3]))

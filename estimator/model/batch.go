@@ -56,14 +56,12 @@ func (c *Context) Prompt(slots, depth int64) Batch {
 // Exceeds reports whether b reads more of the caches than other does.
 func (b Batch) Exceeds(other Batch) bool { return b.Sequences*b.Depth > other.Sequences*other.Depth }
 
-// Shortfall is the fraction by which the attention scores of a prompt that starts in an empty slot can
-// stay below those of Prompt. It leaves room for an answer, and its end may be held back for a checkpoint,
-// so either its last batch is short or its last full batch comes before the cache is.
-func (c *Context) Shortfall() float64 {
-	short := 8.0
+// HeldBack is by how many tokens the last batch of the longest prompt usually falls short: the prompt
+// leaves room for an answer, and its end may wait for a checkpoint.
+func (c *Context) HeldBack() int64 {
+	const answer = 8
 	if c.slides || c.Recurrent() {
-		short = CheckpointSpacing
+		return CheckpointSpacing
 	}
-	batch := float64(c.MicroBatch)
-	return min(short/batch, batch/float64(c.SlotTokens()), 1)
+	return answer
 }

@@ -2,6 +2,7 @@ package model
 
 import (
 	"fmt"
+	"slices"
 
 	"llama-warden/estimator/ggml"
 	"llama-warden/internal/gguf"
@@ -11,11 +12,12 @@ import (
 // Context is a model set up to run: one llama_context.
 type Context struct {
 	*Model
-	Layers  []ggml.Place // of each block, then of the output layer
-	Homes   []ggml.Place // of each weight
-	Pinned  bool         // every layer is on a device, so the scheduler is told where norms run
-	Flash   bool
-	Predict bool // it runs the multi-token prediction blocks instead of the others
+	Layers     []ggml.Place // of each block, then of the output layer
+	Homes      []ggml.Place // of each weight
+	Pinned     bool         // every layer is on a device, so the scheduler is told where norms run
+	Flash      bool
+	FusedDelta bool // the delta rule is one operation
+	Predict    bool // it runs the multi-token prediction blocks instead of the others
 
 	Total, SlotCells    int64 // cells in all, and those that one slot can use
 	Slots, Streams      int64 // a unified cache has one stream for all slots
@@ -39,6 +41,7 @@ func (m *Model) NewContext(spec llama.Spec) *Context {
 	c.TypeK, c.TypeV = cacheType(spec.CacheK), cacheType(spec.CacheV)
 	c.transposed = spec.FlashAttn == llama.Off || !m.AllowsFlash()
 	c.embeddings = spec.Embeddings
+	c.FusedDelta = m.build.Has(llama.FusedDeltaNet) && slices.ContainsFunc(m.blocks, func(b block) bool { return b.mixer == deltaNet })
 	if c.Total = int64(spec.Context); c.Total <= 0 {
 		c.Total = max(m.TrainContext, 1)
 	}

@@ -3,7 +3,6 @@ package model
 import (
 	"llama-warden/estimator/ggml"
 	"llama-warden/internal/gguf"
-	"llama-warden/internal/llama"
 )
 
 const (
@@ -14,7 +13,7 @@ const (
 // deltaNet traces linear attention with the gated delta rule.
 func (t *tracer) deltaNet(x *ggml.Tensor) *ggml.Tensor {
 	g, s, tokens, sequences := t.g, t.state, t.batch.Tokens, t.batch.Sequences
-	fused := t.build.Has(llama.FusedDeltaNet)
+	fused := t.FusedDelta
 	if fused {
 		g.Expand(x)
 	}
@@ -33,7 +32,8 @@ func (t *tracer) deltaNet(x *ggml.Tensor) *ggml.Tensor {
 	}
 	var y *ggml.Tensor
 	if fused {
-		both := g.Apply(ggml.Fresh, ggml.Dims(s.inner*t.tokens+s.carried*sequences*t.snapshots), key(), key(), v, decay, rate, state)
+		both := g.Apply(ggml.DeltaRule, ggml.Dims(s.inner*t.tokens+s.carried*sequences*t.snapshots), key(), key(), v, decay, rate, state)
+		both.Block = int16(t.layer)
 		y, state = g.Reshape(both, v.Shape[:]...), g.Reshape(both, s.carried, sequences)
 	} else {
 		y, state = t.chunkedDelta(g.Map(g.Copy(key())), g.Copy(key()), g.Copy(v), decay, rate, state)

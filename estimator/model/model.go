@@ -86,6 +86,9 @@ func Load(file *gguf.File, adapters []*gguf.File, overrides []llama.KVOverride, 
 	m := &Model{build: build, meta: overridden(file.Metadata, overrides)}
 	m.Architecture = m.meta.Text("general.architecture")
 	m.arch, m.Known = architectures[m.Architecture]
+	if !m.Known && m.number("attention.causal", 1) == 0 {
+		m.arch.traits = encoder | headless
+	}
 	m.TrainContext = m.number("context_length", 0)
 	m.width = m.number("embedding_length", 0)
 	m.experts = min(max(m.number("expert_used_count", 1), 1), maxExperts)
@@ -164,6 +167,9 @@ func (m *Model) loadBlock(i int) {
 	b.mixer = b.inferMixer()
 	b.heads = m.numberAt("attention.head_count", i, 0)
 	b.kvHeads = m.numberAt("attention.head_count_kv", i, b.heads)
+	if !m.Known && b.mixer == noMixer && b.kvHeads > 0 {
+		b.mixer = attention // under names that we have not met
+	}
 	perHead := m.width / max(cmp.Or(m.number("attention.head_count", 0), b.heads), 1)
 	b.key, b.value = m.number("attention.key_length", perHead), m.number("attention.value_length", perHead)
 	if b.slides {

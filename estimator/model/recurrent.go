@@ -5,22 +5,25 @@ import (
 	"llama-warden/internal/gguf"
 )
 
-// states is one of the current block's two recurrent caches, and the rows of it that the batch uses.
-func (t *tracer) states(elements int64) (all, rows *ggml.Tensor) {
+// withState reads one of the current block's two recurrent caches with an operation on the rows
+// that the batch uses. It returns the cache and the result.
+func (t *tracer) withState(elements int64, read func(all, rows *ggml.Tensor) *ggml.Tensor) (all, result *ggml.Tensor) {
+	g := t.g
 	if t.stateRows == nil {
-		t.stateRows = t.g.Input(gguf.I32, ggml.Dims(t.batch.Sequences))
+		rows := g.Input(gguf.I32, ggml.Dims(t.batch.Sequences))
+		t.stateRows, t.idleRows = g.Reshape(rows, t.batch.Sequences), g.Reshape(rows, 0)
 	}
-	all = t.g.Resident(gguf.F32, ggml.Dims(elements, t.Slots), t.CachePlace(t.layer))
-	t.g.Store(all, nil, nil) // clears the state of a new sequence
-	return all, t.stateRows
+	all = g.Resident(gguf.F32, ggml.Dims(elements, t.Slots), t.CachePlace(t.layer))
+	g.Store(all, nil, nil) // clears the state of a new sequence
+	result = read(all, t.stateRows)
+	g.Expand(result)
+	g.Store(all, g.GetRows(all, t.idleRows), nil)
+	return all, result
 }
 
 // recall copies the batch's states out of a cache.
 func (t *tracer) recall(elements int64) (all, loaded *ggml.Tensor) {
-	all, rows := t.states(elements)
-	loaded = t.g.GetRows(all, rows)
-	t.g.Expand(loaded)
-	return all, loaded
+	return t.withState(elements, t.g.GetRows)
 }
 
 func (t *tracer) bySequence(x *ggml.Tensor) *ggml.Tensor {
@@ -63,10 +66,11 @@ func (t *tracer) mamba(x *ggml.Tensor) *ggml.Tensor {
 		selectors = convolved
 		steps = t.biased("ssm_dt", g.Copy(g.View(projected, heads, tokens, sequences)))
 	}
-	all, rows := t.states(s.carried)
-	scanned := g.Apply(ggml.Scan, ggml.Dims(s.inner*t.tokens+s.carried*sequences*t.snapshots),
-		g.Reshape(all, s.size, s.inner/heads, heads, t.Slots), inputs, steps, t.weight("ssm_a"),
-		g.View(selectors, s.size, groups, tokens, sequences), rows)
+	all, scanned := t.withState(s.carried, func(all, rows *ggml.Tensor) *ggml.Tensor {
+		return g.Apply(ggml.Scan, ggml.Dims(s.inner*t.tokens+s.carried*sequences*t.snapshots),
+			g.Reshape(all, s.size, s.inner/heads, heads, t.Slots), inputs, steps, t.weight("ssm_a"),
+			g.View(selectors, s.size, groups, tokens, sequences), rows)
+	})
 	g.Store(all, g.Reshape(scanned, s.carried, sequences), nil)
 
 	y := g.Map(g.Reshape(scanned, inputs.Shape[:]...), g.Map(inputs, t.weight("ssm_d")))

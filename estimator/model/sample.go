@@ -50,6 +50,18 @@ func (c *Context) likenesses() []likeness {
 	return all
 }
 
+// All lists the blocks that the context runs.
+func (c *Context) All() []int {
+	if c.Predict {
+		return []int{c.trunk}
+	}
+	blocks := make([]int, c.trunk)
+	for i := range blocks {
+		blocks[i] = i
+	}
+	return blocks
+}
+
 // Sample chooses the blocks whose graphs stand for all.
 //
 // In a run of like blocks, the allocator soon falls into a cycle. Leaving whole cycles out changes
@@ -59,14 +71,14 @@ func (c *Context) Sample() []int {
 		longestPeriod = 8
 		turns         = 6 // a multiple of the cycles that one period of blocks leads to
 	)
-	if c.Predict {
-		return []int{c.trunk}
+	// A block that borrows a cache or an input can add a copy that lasts.
+	if c.Predict || c.reusesCaches || c.global.has("per_layer_token_embd") {
+		return c.All()
 	}
 	all := c.likenesses()
 	var chosen []int
 	for i := 0; i < len(all); i++ {
-		// Each block that borrows a cache or an input can add a copy that lasts.
-		for period := 1; period <= min(longestPeriod, i/3) && !c.reusesCaches && !c.global.has("per_layer_token_embd"); period++ {
+		for period := 1; period <= min(longestPeriod, i/3); period++ {
 			skip, repeats := lcm(period, turns), 0
 			for j := i - 2*period; j < len(all)-1 && all[j] == all[j-period]; j++ {
 				repeats = j + 1 - i
@@ -92,7 +104,7 @@ func lcm(a, b int) int {
 // Distinct chooses one of each kind of block in each place, and the last block, which sees fewer tokens.
 func (c *Context) Distinct() []int {
 	if c.Predict {
-		return []int{c.trunk}
+		return c.All()
 	}
 	all := c.likenesses()
 	var chosen []int

@@ -18,10 +18,10 @@ type tracer struct {
 	block *block
 	parts parts
 
-	embedded, positions, outputRows *ggml.Tensor
-	full, sliding                   cacheInputs
-	stateRows                       *ggml.Tensor
-	layerInputs, firstValue         *ggml.Tensor
+	embedded, positions, frequencies, outputRows *ggml.Tensor
+	full, sliding                                cacheInputs
+	stateRows, idleRows                          *ggml.Tensor
+	layerInputs, firstValue                      *ggml.Tensor
 }
 
 // Trace adds to g what the given blocks compute for one batch, between the input and output layers.
@@ -85,7 +85,7 @@ func (t *tracer) embed() *ggml.Tensor {
 // pool reduces the embeddings of a batch to one for each sequence.
 func (t *tracer) pool(x *ggml.Tensor) *ggml.Tensor {
 	const mean = 1
-	if g := t.g; t.number("pooling_type", 0) == mean {
+	if g := t.g; t.number("pooling_type", mean) == mean { // --pooling may ask for it, and it costs most
 		return g.MulMat(g.Copy(g.Transpose(x)), g.Input(gguf.F32, ggml.Dims(x.Shape[1], t.batch.Sequences)))
 	}
 	return x
@@ -249,7 +249,7 @@ func (t *tracer) norm(name string, x *ggml.Tensor) *ggml.Tensor {
 
 // pin keeps an operation that has no weights from running on the previous layer's device.
 func (t *tracer) pin(x *ggml.Tensor) {
-	if t.Pinned && !t.batch.Unpinned && t.layer != InputLayer {
+	if (t.Pinned || t.tokens < ggml.OffloadBatch) && !t.batch.Unpinned && t.layer != InputLayer {
 		x.Pin(t.Layers[t.layer])
 	}
 }

@@ -95,10 +95,14 @@ func (m *Model) locate(name string) (layer int, owner parts, rest string) {
 		}
 	}
 	switch stem, _, _ := strings.Cut(name, "."); stem {
-	case "token_embd", "position_embd", "token_types", "token_embd_norm", "per_layer_token_embd":
+	case "token_embd", "position_embd", "token_types", "token_embd_norm":
 		return InputLayer, m.global, name
+	case "per_layer_token_embd":
+		if m.build.Has(llama.LayerInputsOnHost) {
+			return InputLayer, m.global, name
+		}
 	case "per_layer_model_proj", "per_layer_proj_norm":
-		if m.build.Has(llama.LayerInputsProjectedAt) {
+		if m.build.Has(llama.LayerInputsOnHost) {
 			return 0, m.global, name
 		}
 	}

@@ -89,11 +89,12 @@ const (
 	EmbeddingInputReserved Change = 7627  // a text batch also has room for image embeddings
 	FlashAnyLatentHeads    Change = 7803  // before: latent attention needed a multiple of 16 heads
 	HybridCachePerSlot     Change = 8025  // before: a hybrid model gave every slot the whole context
+	ProjectorFlashOptional Change = 8107  // -fa applies to the projector; before: it always chose for itself
 	FusedDeltaNet          Change = 8233  // one kernel; before: a graph that grows with the micro-batch
 	FlashBF16              Change = 8470  // a kernel for this KV type
 	FlashHead512           Change = 8609  // a kernel for heads of this size
 	QuantizedKVRotated     Change = 8619  // by a Hadamard transform
-	LayerInputsProjectedAt Change = 8711  // the first block's device; before: the output layer's
+	LayerInputsOnHost      Change = 8711  // Gemma's table of inputs for each block; before: with the output layer
 	ExpertsSummedAtOnce    Change = 8738  // on their own layer's device
 	QuantizedFixupRare     Change = 8931  // only if whole tiles would leave a tenth of the card idle
 	FlashHead320           Change = 8966  // a kernel for heads of this size

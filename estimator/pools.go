@@ -1,0 +1,87 @@
+package estimator
+
+import (
+	"slices"
+
+	"llama-warden/estimator/cuda"
+	"llama-warden/estimator/ggml"
+	"llama-warden/estimator/model"
+	"llama-warden/internal/bytesize"
+	"llama-warden/internal/llama"
+)
+
+// fewestTokens is the shortest share of a batch for which attention makes f16 copies of a quantized cache.
+const fewestTokens = 3
+
+// chargePools runs the batches that take most from the pools: one slot's longest prompt, then several slots' at once.
+func (r *run) chargePools(s ggml.Scheduler, main bool) {
+	if len(r.accounts) == 0 {
+		return
+	}
+	pools, blocks, depth := make([]cuda.Pool, len(r.accounts)), r.Distinct(), r.ledger.depth
+	r.serve(s, 1, blocks, pools)
+	alone := make([]cuda.Pool, len(pools))
+	if main {
+		copy(alone, pools)
+	}
+	if slots := min(r.Slots, r.MicroBatch/fewestTokens); slots > 1 && r.Prompt(slots, depth).Exceeds(r.Prompt(1, depth)) {
+		r.serve(s, slots, blocks, pools)
+	}
+	if slots := r.MicroBatch / cuda.ScanChunk; slots > 1 && slots < r.Slots && r.Recurrent() {
+		r.serve(s, slots, blocks, pools)
+	}
+
+	ramp := cuda.Ramp{Step: ggml.Pad(r.MicroBatch, model.CellPadding)}
+	if !r.Flash {
+		ramp.LastShort = float64(r.HeldBack()) / float64(r.MicroBatch)
+	}
+	for i, a := range r.accounts {
+		r.ledger.chargePool(a, &pools[i], &alone[i], ramp, r.copies)
+	}
+	if r.spec.SplitMode == llama.SplitRow {
+		r.chargeGuestPools(pools)
+	}
+}
+
+// serve runs the last batch of a prompt in each of that many slots.
+func (r *run) serve(s ggml.Scheduler, slots int64, blocks []int, pools []cuda.Pool) {
+	g := ggml.NewGraph()
+	defer g.Release()
+	r.Trace(g, r.Prompt(slots, r.ledger.depth), blocks)
+	s.Assign(g)
+	for i := range pools {
+		pools[i].Sudden = slots > 1 && r.Streams > 1 // prompts are read in turn, and only their ends meet
+	}
+	for _, t := range g.Nodes() {
+		if p := t.Place(); p != ggml.Host {
+			pools[p].Run(r.accounts[p].card, t)
+		}
+	}
+}
+
+// chargeGuestPools adds the pool that each device keeps on every other, where it sends the input of each sliced product.
+func (r *run) chargeGuestPools(pools []cuda.Pool) {
+	for i, host := range r.accounts {
+		for j := range pools {
+			if i != j && r.shares[i] > 0 && slices.Contains(r.Layers, ggml.Place(j)) {
+				host.Scratch += r.copies * bytesize.Bytes(pools[j].Guest(r.shares[i]))
+			}
+		}
+	}
+}
+
+// chargePool adds count pools. Only as much as sure holds is certain.
+func (l *ledger) chargePool(a *account, pool, sure *cuda.Pool, ramp cuda.Ramp, count bytesize.Bytes) {
+	size, sureSize := pool.Stacked(cuda.Ramp{}), sure.Stacked(ramp)
+	if a.Device.LegacyPool && (l.hoarded || !l.build.Has(llama.LegacyPoolFlushes)) {
+		sureSize = sure.Cached(ramp)
+		size = max(sureSize, pool.Cached(cuda.Ramp{Step: ramp.Step}))
+	}
+	a.Scratch += count * bytesize.Bytes(size)
+	a.speculative += count * bytesize.Bytes(size-sureSize)
+	if pool.UsesCuBLAS() && a.Device.usesCUDACode() {
+		if a.CuBLAS += count * cuBLASPrior; !sure.UsesCuBLAS() {
+			a.speculative += count * cuBLASPrior
+		}
+	}
+}
