@@ -183,6 +183,7 @@ func (s *stage) dial(raw string) net.Conn {
 	c, err := net.Dial("tcp", strings.TrimPrefix(s.url, "http://"))
 	require.NoError(s.t, err)
 	s.t.Cleanup(func() { _ = c.Close() })
+	require.NoError(s.t, c.SetDeadline(time.Now().Add(rig.Patience)))
 	_, err = io.WriteString(c, raw)
 	require.NoError(s.t, err)
 	return c

@@ -153,7 +153,10 @@ func fetch(t testing.TB, client *http.Client, base, line, body string, headers .
 	if err != nil {
 		return answer{body: err.Error()}
 	}
-	response.Header["Transfer-Encoding"] = response.TransferEncoding
+	response.Header["Transfer-Encoding"] = response.TransferEncoding // net/http takes these two out
+	if response.Close {
+		response.Header.Set("Connection", "close")
+	}
 	return answer{response.StatusCode, response.Header, string(data)}
 }
 
