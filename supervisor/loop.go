@@ -10,7 +10,7 @@ import (
 )
 
 // terminateGrace is how long an idle server gets to obey SIGTERM. It needs some tens of milliseconds.
-const terminateGrace = 3 * time.Second
+const terminateGrace = time.Second
 
 // next blocks until something happens, and does the housekeeping that all states share.
 // It reports whether that something was done. Its error is errStop or errExited.

@@ -102,10 +102,10 @@ func (s *supervisor) replace(why cause) (step, error) {
 	}
 	old := s.server
 	s.streak.note(old, s.Gateway.Activity())
+	s.Gateway.Down(gateway.Blameless) // first, because each open connection delays the server's exit
 	if err := s.endServer(idle); err != nil {
 		return nil, err
 	}
-	s.Gateway.Down(gateway.Blameless)
 	if _, err := s.awaitRelease(old); err != nil {
 		return nil, err
 	}

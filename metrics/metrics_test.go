@@ -1,0 +1,73 @@
+package metrics
+
+import (
+	"os"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/prometheus/client_golang/prometheus/testutil"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"llama-warden/internal/bytesize"
+	"llama-warden/internal/status"
+	"llama-warden/supervisor/diagnosis"
+)
+
+func collect(s status.Snapshot) *collector {
+	var board status.Board
+	board.Post(s)
+	return newCollector(&board)
+}
+
+func size(n bytesize.Bytes) *bytesize.Bytes { return &n }
+
+func TestEveryFamilyFollowsTheSnapshotAndPrometheusConventions(t *testing.T) {
+	memory := status.Memory{Used: size(500), Free: size(100), Predicted: size(700), Drift: size(30), DriftRate: new(2.0), Exhaustion: new(50.0)}
+	c := collect(status.Snapshot{
+		State: status.Serving, Degraded: true, Context: 4096, NVML: new(true), Host: memory,
+		Devices:  []status.Device{{Name: `CUDA"0`, UUID: "GPU-a", Memory: memory, Total: size(1000), Others: size(400), Logged: size(450)}},
+		Restarts: map[diagnosis.Cause]uint64{diagnosis.Leak: 2},
+	})
+	problems, err := testutil.CollectAndLint(c)
+	require.NoError(t, err)
+	assert.Empty(t, problems)
+	for _, f := range families() {
+		assert.Positive(t, testutil.CollectAndCount(c, "llama_warden_"+f.name), f.name)
+	}
+	assert.Equal(t, len(status.RestartCauses()), testutil.CollectAndCount(c, "llama_warden_restarts_total"), "each starts at 0, so that increase() sees the first")
+	assert.NoError(t, testutil.CollectAndCompare(c, strings.NewReader(`
+# HELP llama_warden_vram_headroom_bytes What would be free at the predicted peak; negative if that no longer fits.
+# TYPE llama_warden_vram_headroom_bytes gauge
+llama_warden_vram_headroom_bytes{device="CUDA\"0",uuid="GPU-a"} -100
+`), "llama_warden_vram_headroom_bytes"))
+}
+
+func TestUnknownFiguresAreAbsent(t *testing.T) {
+	c := collect(status.Snapshot{Devices: []status.Device{{Name: "Vulkan0"}}})
+	for _, f := range families() {
+		if regexp.MustCompile(`^(vram|host|nvml|context)_`).MatchString(f.name) {
+			assert.Zero(t, testutil.CollectAndCount(c, "llama_warden_"+f.name), f.name)
+		}
+	}
+}
+
+func TestTheManualListsEveryMetricAndLabelValue(t *testing.T) {
+	manual, err := os.ReadFile("../docs/metrics.md")
+	require.NoError(t, err)
+	var documented, exported []string
+	for _, row := range regexp.MustCompile("(?m)^\\| `llama_warden_(\\w+)").FindAllStringSubmatch(string(manual), -1) {
+		documented = append(documented, row[1])
+	}
+	for _, f := range families() {
+		exported = append(exported, f.name)
+	}
+	assert.ElementsMatch(t, exported, documented)
+	for _, cause := range status.RestartCauses() {
+		assert.Contains(t, string(manual), "`"+cause+"`")
+	}
+	for _, state := range status.States() {
+		assert.Contains(t, string(manual), "`"+state+"`")
+	}
+}
