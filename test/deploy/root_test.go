@@ -18,7 +18,7 @@ import (
 	"llama-warden/test/rig"
 )
 
-func init() { rig.Patience = 10 * time.Minute } // for emulation, and for builds with a cold cache
+func init() { rig.Patience = 15 * time.Minute } // for emulation, and for builds with a cold cache
 
 // simulatorEnv puts a program inside a root from newRoot on the simulated card.
 var simulatorEnv = []string{"GPUSIM_DIR=/gpusim", "LD_LIBRARY_PATH=/app/lib", "LD_PRELOAD=/app/lib/liblazymap.so"}

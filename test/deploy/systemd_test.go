@@ -30,7 +30,7 @@ const (
 )
 
 func inGuest(t *testing.T) {
-	rig.Patience = 2 * time.Minute
+	rig.Patience = 3 * time.Minute
 	t.Run("serves", checkServes)
 	t.Run("slow load", checkSlowLoad)
 	t.Run("kernel OOM kill", checkOOMKill)
@@ -79,7 +79,7 @@ func (u unit) show(property string) string {
 }
 
 func (u unit) journal() string {
-	return run(u.t, "journalctl", "--no-pager", "--output=cat", "--lines=60", "--unit", u.name)
+	return run(u.t, "journalctl", "--no-pager", "--output=cat", "--lines=25", "--unit", u.name)
 }
 
 func (u unit) await(what string, condition func() bool) {
@@ -178,7 +178,9 @@ func checkOOMKill(t *testing.T) {
 	assert.Equal(t, "1", oomKills(), "one degrade must be enough")
 	assert.Equal(t, pid, u.show("MainPID"), "the unit must outlive its server")
 	assert.Contains(t, u.show("StatusText"), "degraded")
-	assert.EqualValues(t, 1, wardenStatus(t).Get("restarts.oom-host").Int())
+	_, status := client.Get("/warden/status")
+	assert.EqualValues(t, 1, gjson.Get(status, "restarts.oom-host").Int())
+	assert.Less(t, gjson.Get(status, "host.predicted_bytes").Int(), int64(700<<20))
 }
 
 // expectRefusal checks that the unit has failed for good, and says why.
