@@ -191,6 +191,9 @@ func (l *ledger) describe(main *run) {
 		}
 	}
 	f.GPULayers = len(f.Offloaded)
+	if kind := main.Accessory(); kind != "" {
+		f.Invalid = "the file given as the model is " + kind
+	}
 	if main.spec.SplitMode == llama.SplitRow && l.build.First >= int(llama.RowSplitFailsOnCUDA) && f.GPULayers > 0 && main.accounts[0].Device.Backend == CUDA {
 		f.Invalid = "this build cannot load a model with --split-mode row on CUDA"
 	}

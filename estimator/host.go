@@ -65,7 +65,7 @@ func (l *ledger) chargeHost(main *run) {
 	switch entry := bytesize.Bytes(whole + checkpoints); {
 	case spec.CacheRAM == 0 || whole == 0 || spec.Embeddings || !l.build.Has(llama.PromptCache):
 	case spec.CacheRAM < 0: // then it holds as many tokens as the context does
-		host.PromptCache = entry * bytesize.Bytes(main.Total/max(main.SlotCells, 1)+1)
+		host.PromptCache = entry * bytesize.Bytes(main.Total/max(main.SlotTokens(), 1)+1)
 	case l.build.Has(llama.PromptCacheStrict):
 		host.PromptCache = spec.CacheRAM
 	default: // an entry is saved before older ones make room, and the last one always stays

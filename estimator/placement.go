@@ -2,6 +2,7 @@ package estimator
 
 import (
 	"fmt"
+	"math"
 	"regexp"
 	"slices"
 	"strings"
@@ -135,7 +136,12 @@ func (r *run) placeLayers() {
 // splitBounds is the running total of the devices' shares, ending in 1.
 func (r *run) splitBounds() []float32 {
 	r.shares = make([]float32, len(r.accounts))
-	if copy(r.shares, r.spec.TensorSplit); slices.Max(r.shares) <= 0 {
+	for i, share := range r.spec.TensorSplit[:min(len(r.shares), len(r.spec.TensorSplit))] {
+		if share > 0 { // and so not NaN
+			r.shares[i] = min(share, math.MaxInt64)
+		}
+	}
+	if slices.Max(r.shares) == 0 {
 		for i, a := range r.accounts {
 			r.shares[i] = float32(max(a.Device.Free-a.static(), 1))
 		}

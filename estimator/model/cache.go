@@ -168,7 +168,7 @@ func (c *Context) cellBytes(b *block) int64 {
 func (c *Context) SlotState() (whole, checkpoint int64) {
 	for i := range c.blocks {
 		cache := c.Cache(i)
-		whole += cache.Full / c.cells / c.Streams * c.SlotCells
+		whole += cache.Full / c.cells / c.Streams * c.SlotTokens()
 		checkpoint += cache.State / c.Slots / c.snapshots
 		if c.windowCells < c.cells {
 			checkpoint += cache.Window / c.Slots
@@ -193,8 +193,11 @@ func (c *Context) Head(i int) (Head, bool) {
 
 // Invalid says why llama.cpp would refuse these cache types, or is empty.
 func (c *Context) Invalid() string {
-	if c.TypeV.Quantized() && !c.Flash {
+	switch {
+	case !c.TypeV.Quantized() || c.Flash:
+		return ""
+	case c.transposed:
 		return fmt.Sprintf("a %v V cache needs flash attention, which is off", c.TypeV)
 	}
-	return ""
+	return fmt.Sprintf("a %v V cache needs flash attention, which -fa auto turns off here: it cannot run on the GPU with this model, a %v K cache and this placement", c.TypeV, c.TypeK)
 }

@@ -1,6 +1,10 @@
 package model
 
-import "llama-warden/estimator/ggml"
+import (
+	"cmp"
+
+	"llama-warden/estimator/ggml"
+)
 
 // The small Gemma models give each block an input of its own, and Gemma 3n also carries
 // several residual streams, of which a block computes one and predicts the rest.
@@ -54,7 +58,7 @@ func (t *tracer) alternatingBlock(x *ggml.Tensor) *ggml.Tensor {
 
 	normed := t.norm("attn_norm", t.stream(predicted))
 	shortcut := g.Map(t.norm("laurel_post_norm", t.linear("laurel_r", t.linear("laurel_l", normed))), normed)
-	y := g.Map(g.Map(t.norm("post_attention_norm", t.attention(normed)), t.stream(predicted)), shortcut)
+	y := g.Map(g.Map(t.norm("post_attention_norm", cmp.Or(t.mix(normed, normed), normed)), t.stream(predicted)), shortcut)
 
 	normed = t.norm("ffn_norm", y)
 	gate := t.linear("ffn_gate", normed)

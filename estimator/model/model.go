@@ -237,6 +237,19 @@ func (m *Model) loadState() {
 	}
 }
 
+// Accessory says what the file is, if it can only be loaded beside a model.
+func (m *Model) Accessory() string {
+	switch {
+	case m.Architecture == "clip":
+		return "a projector, which goes after --mmproj"
+	case m.Architecture == "controlvector":
+		return "a control vector, which goes after --control-vector"
+	case m.meta.Text("general.type") == "adapter" && !m.global.has("token_embd"):
+		return "a LoRA adapter, which goes after --lora"
+	}
+	return ""
+}
+
 // Blocks is the number of blocks that llama.cpp spreads over the devices.
 func (m *Model) Blocks() int { return len(m.blocks) }
 
