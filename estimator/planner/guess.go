@@ -3,6 +3,7 @@ package planner
 import (
 	"slices"
 
+	"llama-warden/estimator"
 	"llama-warden/internal/bytesize"
 	"llama-warden/internal/llama"
 )
@@ -28,7 +29,9 @@ func (s solver) guess(hunch candidate, waiting int) Plan {
 		mistakes-- // a wider target answers the first
 	}
 
-	s.model.Causal = s.model.Causal || s.Estimator == nil
+	if s.Estimator == nil {
+		s.model = estimator.Model{Causal: true, Projector: !spec.Projector.IsZero()}
+	}
 	d := s.descent(unestimated(spec), waiting)
 	path := d.path()
 	for i, f := range path {

@@ -98,7 +98,7 @@ func (s solver) cacheMoves(from candidate, keep llama.Options) []move {
 // microBatchMoves halves the micro-batch until it is floor. Some inputs must fit in one: all that
 // is embedded, and for some projectors an image.
 func (s solver) microBatchMoves(from candidate, floor int) []move {
-	if from.spec.Embeddings || !s.model.Causal || !from.spec.Projector.IsZero() {
+	if from.spec.Embeddings || !s.model.Causal || s.model.Projector {
 		return nil
 	}
 	var sizes []int

@@ -100,8 +100,11 @@ func columns(r planner.Request, f estimator.Footprint) string {
 
 func bar(peak, available bytesize.Bytes) string {
 	available = max(available, 1)
-	full := int(min(peak*barWidth/available, barWidth))
-	return fmt.Sprintf("%s%s %3d%%", strings.Repeat("█", full), strings.Repeat("░", barWidth-full), min((peak*100+available/2)/available, 999))
+	if peak > available {
+		return strings.Repeat("█", barWidth) + " over"
+	}
+	full := int(peak * barWidth / available)
+	return fmt.Sprintf("%s%s %3d%%", strings.Repeat("█", full), strings.Repeat("░", barWidth-full), (peak*100+available/2)/available)
 }
 
 func overheadSource(r planner.Request, f estimator.Footprint) string {

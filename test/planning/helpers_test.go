@@ -46,7 +46,8 @@ func (b bench) args(flags string) []string {
 
 func (b bench) bare(args ...string) *rig.Process {
 	b.Helper()
-	return rig.Start(b.T, b.Env(), b.server, args...)
+	// Threads that spin while they wait for each other make a busy machine crawl.
+	return rig.Start(b.T, append(b.Env(), "LLAMA_ARG_THREADS=1"), b.server, args...)
 }
 
 func (b bench) warden(flags string) *rig.Process {

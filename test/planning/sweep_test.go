@@ -8,8 +8,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/stretchr/testify/require"
-
 	"llama-warden/test/rig"
 )
 
@@ -50,9 +48,11 @@ func TestSweepOfChoicesAndAlternatives(t *testing.T) {
 		t.Run(fmt.Sprint(build, " ", model, " ", len(cards), " ", flags), func(t *testing.T) {
 			t.Parallel()
 			serves := func(t *testing.T, args []string) {
-				server := newBench(t, build, model, cards...).bare(args...)
-				if server.AwaitReady(); !onCPU(args) {
-					require.NoError(t, server.Fill())
+				b := newBench(t, build, model, cards...)
+				if onCPU(args) {
+					b.bare(append(args, "--no-warmup")...).AwaitReady()
+				} else {
+					requireServes(t, b.bare(args...))
 				}
 			}
 			b := newBench(t, build, model, cards...)
