@@ -23,41 +23,57 @@ func families() []family {
 
 func service() []family {
 	return []family{
-		{"build_info", "Always 1; the label is the warden's version.", gauge, []string{"version"},
-			func(s *snapshot, emit emitter) { emit(1, s.Version) }},
-		{"state", "1 for the state that the supervisor is in, 0 for the others.", gauge, []string{"state"},
+		{
+			"build_info", "Always 1; the label is the warden's version.", gauge,
+			[]string{"version"},
+			func(s *snapshot, emit emitter) { emit(1, s.Version) },
+		},
+		{
+			"state", "1 for the state that the supervisor is in, 0 for the others.", gauge,
+			[]string{"state"},
 			func(s *snapshot, emit emitter) {
 				for _, state := range status.States() {
 					emit(bit(s.State == state), string(state))
 				}
-			}},
+			},
+		},
 		single(gauge, "ready", "1 while requests reach a server.",
 			func(s *snapshot) float64 { return bit(s.State == status.Serving) }),
 		single(gauge, "degraded", "1 while the server runs with less than was asked for.",
 			func(s *snapshot) float64 { return bit(s.Degraded) }),
-		{"restarts_total", "Restarts of the server by cause, planned ones included.", counter, []string{"cause"},
+		{
+			"restarts_total", "Restarts of the server by cause, planned ones included.", counter,
+			[]string{"cause"},
 			func(s *snapshot, emit emitter) {
 				for _, cause := range status.RestartCauses() {
 					emit(float64(s.Restarts[cause]), string(cause))
 				}
-			}},
-		{"context_tokens", "The longest request that the server accepts.", gauge, nil,
+			},
+		},
+		{
+			"context_tokens", "The longest request that the server accepts.", gauge, nil,
 			func(s *snapshot, emit emitter) {
 				if s.Context > 0 {
 					emit(float64(s.Context))
 				}
-			}},
-		{"nvml_up", "1 while NVML reports every GPU's memory; absent with no NVIDIA driver.", gauge, nil,
+			},
+		},
+		{
+			"nvml_up", "1 while NVML reports every GPU's memory; absent with no NVIDIA driver.", gauge, nil,
 			func(s *snapshot, emit emitter) {
 				if s.NVML != nil {
 					emit(bit(*s.NVML))
 				}
-			}},
-		{"config_reloads_total", "Edits of the config file, applied or rejected.", counter, []string{"result"},
+			},
+		},
+		{
+			"config_reloads_total", "Edits of the config file, applied or rejected.", counter,
+			[]string{"result"},
 			func(s *snapshot, emit emitter) {
 				emit(float64(s.Reloads.Applied), "applied")
 				emit(float64(s.Reloads.Rejected), "rejected")
-			}},
+			},
+		},
 		single(counter, "log_dropped_bytes_total", "Output dropped because its reader was too slow.",
 			func(s *snapshot) bytesize.Bytes { return s.Dropped }),
 		single(gauge, "goroutines", "The warden's own goroutines.", func(*snapshot) int { return runtime.NumGoroutine() }),

@@ -32,7 +32,7 @@ func (s *supervisor) planning() (step, error) {
 	request, plan, err := s.decide()
 	switch {
 	case errors.Is(err, survey.ErrUnavailable) && s.everReady:
-		return s.waiting(err.Error(), &Surrender{Headline: "stopped: " + err.Error(), Temporary: true})
+		return s.waiting(err.Error(), &FatalError{Headline: "stopped: " + err.Error(), Temporary: true})
 	case err != nil:
 		return nil, err
 	case plan.Verdict != planner.Refused:
@@ -134,20 +134,20 @@ func (s *supervisor) firstCause() cause {
 }
 
 func (s *supervisor) waitForOthers(request planner.Request, plan planner.Plan) (step, error) {
-	surrender := refusal(request, plan)
+	fatal := refusal(request, plan)
 	short := plan.Shortfall
 	line := fmt.Sprintf("%s needs %s and others have left %s", short.Device, short.Need, short.Available)
 	if holders := s.holders(request.Machine, short.Device); len(holders) > 0 {
-		surrender.Headline += "; " + describe(holders)
+		fatal.Headline += "; " + describe(holders)
 		if s.waitingSince.IsZero() {
 			s.Log.Warn(fmt.Sprintf("%s is in use: %s", short.Device, describe(holders)))
 		}
 	}
-	return s.waiting(line, surrender)
+	return s.waiting(line, fatal)
 }
 
-// waiting pauses before the next attempt to plan, or surrenders when it has waited long enough.
-func (s *supervisor) waiting(line string, surrender *Surrender) (step, error) {
+// waiting pauses before the next attempt to plan, or gives up when it has waited long enough.
+func (s *supervisor) waiting(line string, fatal *FatalError) (step, error) {
 	s.turn.Release()
 	if s.waitingSince.IsZero() {
 		s.waitingSince = time.Now()
@@ -156,7 +156,7 @@ func (s *supervisor) waiting(line string, surrender *Surrender) (step, error) {
 	left := s.settings.Wait - time.Since(s.waitingSince)
 	if left <= 0 {
 		s.waitingSince = time.Time{}
-		return nil, surrender
+		return nil, fatal
 	}
 	s.enter(status.Waiting, "waiting: "+line)
 	select {
@@ -167,9 +167,9 @@ func (s *supervisor) waiting(line string, surrender *Surrender) (step, error) {
 	}
 }
 
-func refusal(request planner.Request, plan planner.Plan) *Surrender {
+func refusal(request planner.Request, plan planner.Plan) *FatalError {
 	headline, detail := report.Refusal(request, plan)
-	return &Surrender{Headline: headline, Detail: detail, Temporary: plan.Shortfall.HeldByOthers}
+	return &FatalError{Headline: headline, Detail: detail, Temporary: plan.Shortfall.HeldByOthers}
 }
 
 // recall reads what earlier runs have learned. A state that cannot be read never stops a launch.

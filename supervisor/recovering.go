@@ -44,13 +44,13 @@ func (s *supervisor) recovering() (step, error) {
 	return s.cure(dead, found, after)
 }
 
-// cure prepares the next start, or surrenders.
+// cure prepares the next start, or gives up.
 func (s *supervisor) cure(dead *server, found diagnosis.Diagnosis, after sample) (step, error) {
 	why := because(found.Cause, "%s", found.Reason)
 	switch kind := found.Cause; {
 	case kind.Permanent() || kind == diagnosis.PortInUse || kind == diagnosis.Missing:
 		headline := fmt.Sprintf("stopped: %s, not a memory failure; nothing was degraded", found.Reason)
-		return nil, &Surrender{Headline: headline, Temporary: kind == diagnosis.PortInUse || kind == diagnosis.Missing}
+		return nil, &FatalError{Headline: headline, Temporary: kind == diagnosis.PortInUse || kind == diagnosis.Missing}
 	case kind == diagnosis.Leak:
 		s.record.Lessons, s.planned = s.record.Lessons.AfterLeak(), false
 	case kind.Memory():
@@ -73,9 +73,9 @@ func (s *supervisor) cure(dead *server, found diagnosis.Diagnosis, after sample)
 	return s.planning, s.pause(delay)
 }
 
-func (s *supervisor) exhausted(why cause) *Surrender {
+func (s *supervisor) exhausted(why cause) *FatalError {
 	headline := fmt.Sprintf("stopped: gave up after %d restarts in a row; the last failure: %s", s.settings.MaxRestarts, why.reason)
-	return &Surrender{Headline: headline, Temporary: true}
+	return &FatalError{Headline: headline, Temporary: true}
 }
 
 // awaitRelease waits until the driver has taken back the memory of a server that has exited.

@@ -54,15 +54,15 @@ type Config struct {
 	Stopping func()
 }
 
-// Surrender is the reason why the warden gives up.
-type Surrender struct {
+// FatalError is the reason why the warden gives up.
+type FatalError struct {
 	Headline string // stands alone
 	Detail   string
 	// Temporary is true if the same launch may work later.
 	Temporary bool
 }
 
-func (s *Surrender) Error() string { return s.Headline }
+func (e *FatalError) Error() string { return e.Headline }
 
 // These end a wait early, and take the machine to another state from wherever it is.
 var (

@@ -65,7 +65,7 @@ func exitCode(err error) int {
 	if err == nil {
 		return 0
 	}
-	if surrender, ok := errors.AsType[*supervisor.Surrender](err); ok && surrender.Temporary {
+	if fatal, ok := errors.AsType[*supervisor.FatalError](err); ok && fatal.Temporary {
 		return exitLater
 	}
 	for _, passing := range []error{fs.ErrNotExist, survey.ErrUnavailable, syscall.EADDRINUSE, syscall.EADDRNOTAVAIL} {

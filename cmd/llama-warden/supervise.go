@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"os"
 	"os/signal"
+	"runtime"
 	"strings"
 	"syscall"
 	"time"
@@ -38,6 +39,10 @@ func supervise(ctx context.Context, args []string) int {
 	}
 	if llama.ExitsAtOnce(set.Args) {
 		return finish(becomeServer(set))
+	}
+	// The cores are the server's. One is plenty here, and spares each request a hand-over between threads.
+	if os.Getenv("GOMAXPROCS") == "" {
+		runtime.GOMAXPROCS(1)
 	}
 	c := supervisor.Config{
 		Version: release(), Settings: set, Board: new(status.Board),
@@ -184,17 +189,17 @@ func serveAside(listener net.Listener, handler http.Handler, log hclog.Logger) {
 
 // reportEnd says why the warden gives up. The first line stands alone, since it is all that systemd shows.
 func reportEnd(c supervisor.Config, err error) {
-	surrender, ok := errors.AsType[*supervisor.Surrender](err)
+	fatal, ok := errors.AsType[*supervisor.FatalError](err)
 	if !ok {
-		surrender = &supervisor.Surrender{Headline: "stopped: " + err.Error()}
+		fatal = &supervisor.FatalError{Headline: "stopped: " + err.Error()}
 	}
-	systemd.Status(surrender.Headline)
-	switch detail := strings.Trim(surrender.Detail, "\n"); {
+	systemd.Status(fatal.Headline)
+	switch detail := strings.Trim(fatal.Detail, "\n"); {
 	case detail == "":
-		c.Log.Error(surrender.Headline)
+		c.Log.Error(fatal.Headline)
 	case c.Settings.LogJSON:
-		c.Log.Error(surrender.Headline, "detail", detail)
+		c.Log.Error(fatal.Headline, "detail", detail)
 	default:
-		c.Log.Error(surrender.Headline + "\n\n" + detail)
+		c.Log.Error(fatal.Headline + "\n\n" + detail)
 	}
 }

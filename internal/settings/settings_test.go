@@ -55,8 +55,15 @@ func TestFlagsBeatTheEnvironmentWhichBeatsTheFile(t *testing.T) {
 
 func TestTheServersWordsComeThroughUnchanged(t *testing.T) {
 	groups := [][]string{
-		{"-m", "a b.gguf"}, {"--ctx_size", "8k"}, {"--never-heard-of"}, {"--never-heard-of", "3"}, {""}, {"--x=y"},
-		{"--chat-template", "--warden-mode"}, {"-fa", "on"}, {"--jinja"},
+		{"-m", "a b.gguf"},
+		{"--ctx_size", "8k"},
+		{"--never-heard-of"},
+		{"--never-heard-of", "3"},
+		{""},
+		{"--x=y"},
+		{"--chat-template", "--warden-mode"},
+		{"-fa", "on"},
+		{"--jinja"},
 	}
 	rapid.Check(t, func(t *rapid.T) {
 		var mixed, want []string

@@ -45,7 +45,7 @@ func Watch(ctx context.Context, path string, changed func()) error {
 				changed()
 				continue
 			case <-watcher.Events:
-			case <-watcher.Errors: // events were lost, so look anyway
+			case <-watcher.Errors: //nolint:errcheck // events were lost, so look anyway
 			}
 			if now := look(); differs(last, now) {
 				last, rested = now, time.After(settle)

@@ -8,15 +8,12 @@ import (
 	"os/exec"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"syscall"
-	"time"
 
 	"llama-warden/logparse"
 	"llama-warden/supervisor/diagnosis"
 )
-
-// outputGrace bounds the wait for a log pipe that a descendant outside the process group keeps open.
-const outputGrace = time.Second
 
 // Config says what to run and where its output goes.
 type Config struct {
@@ -34,6 +31,8 @@ type Process struct {
 	exited    chan struct{}
 	exit      diagnosis.Exit // valid once exited is closed
 	listening chan struct{}
+	readers   sync.WaitGroup
+	paced     atomic.Bool // the readers take the log in batches
 
 	mu      sync.Mutex
 	log     logparse.Summary
@@ -66,13 +65,8 @@ func (p *Process) run(c Config, started chan<- error) {
 	}
 	defer line.cut()
 
-	stdout, stderr := p.newReader(c.Stdout, false), p.newReader(c.Stderr, c.Quiet)
-	cmd := exec.Command(c.Path, c.Args...)
-	cmd.Env, cmd.Stdout, cmd.Stderr = c.Env, stdout, stderr
-	cmd.ExtraFiles = []*os.File{line.held}
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
-	cmd.WaitDelay = outputGrace
-	if err := cmd.Start(); err != nil {
+	cmd, err := p.start(c, line)
+	if err != nil {
 		started <- err
 		return
 	}
@@ -89,7 +83,26 @@ func (p *Process) run(c Config, started chan<- error) {
 
 	_ = cmd.Wait() // the status says more than the error
 	p.exit = exitOf(cmd.ProcessState)
+	p.finishReading()
 	close(p.exited)
+}
+
+func (p *Process) start(c Config, line lifeline) (*exec.Cmd, error) {
+	stdout, err := p.read(c.Stdout, false)
+	if err != nil {
+		return nil, err
+	}
+	defer stdout.Close()
+	stderr, err := p.read(c.Stderr, c.Quiet)
+	if err != nil {
+		return nil, err
+	}
+	defer stderr.Close()
+
+	cmd := exec.Command(c.Path, c.Args...)
+	cmd.Env, cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = c.Env, stdout, stderr, []*os.File{line.held}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
+	return cmd, cmd.Start()
 }
 
 // PID is the server's process id, and that of its group.

@@ -2,36 +2,69 @@ package child
 
 import (
 	"io"
+	"os"
+	"sync/atomic"
+	"time"
 
 	"llama-warden/logparse"
 )
 
-// reader takes one of the server's output streams from os/exec, which calls ReadFrom with the pipe.
-type reader struct {
-	io.Writer
-	process *Process
-	quiet   *logparse.Quiet // nil when every line is wanted
-}
+const (
+	// A serving server writes a dozen lines for each request. Waking for each would cost more than forwarding the
+	// request does, so the reader rests this long whenever it has found less than a busy pipe's worth.
+	readerRest = 10 * time.Millisecond
+	busyPipe   = 4 << 10
+	// outputGrace bounds the wait for a pipe that a descendant outside the process group keeps open.
+	outputGrace = time.Second
+)
 
-func (p *Process) newReader(to io.Writer, quiet bool) *reader {
-	r := &reader{Writer: to, process: p}
-	if quiet {
-		r.quiet = logparse.NewQuiet()
+// read returns a pipe for the server to write to. Each line is folded into the summary and passed on.
+func (p *Process) read(to io.Writer, quiet bool) (*os.File, error) {
+	r, w, err := blockingPipe()
+	if err != nil {
+		return nil, err
 	}
-	return r
+	filter := logparse.NewQuiet()
+	p.readers.Go(func() {
+		defer r.Close()
+		// A pipe has no errors to report, and Config promises writers that have none.
+		_ = logparse.Lines(&pacedReader{from: r, paced: &p.paced}, func(piece []byte, whole bool) {
+			p.record(piece, whole)
+			if hidden := quiet && whole && filter.Hides(piece); !hidden {
+				_, _ = to.Write(piece)
+			}
+		})
+	})
+	return w, nil
 }
 
-// ReadFrom folds each line into the process's summary, and passes it on.
-func (r *reader) ReadFrom(pipe io.Reader) (int64, error) {
-	var total int64
-	err := logparse.Lines(pipe, func(piece []byte, whole bool) {
-		total += int64(len(piece))
-		r.process.record(piece, whole)
-		if !whole || r.quiet == nil || !r.quiet.Hides(piece) {
-			_, _ = r.Write(piece) // Config promises writers that neither block nor fail
-		}
-	})
-	return total, err
+type pacedReader struct {
+	from  io.Reader
+	paced *atomic.Bool
+	rest  bool
+}
+
+func (r *pacedReader) Read(buffer []byte) (int, error) {
+	if r.rest && r.paced.Load() {
+		time.Sleep(readerRest)
+	}
+	n, err := r.from.Read(buffer)
+	r.rest = n < busyPipe
+	return n, err
+}
+
+// finishReading waits for the last lines of a server that has exited.
+func (p *Process) finishReading() {
+	p.paced.Store(false)
+	done := make(chan struct{})
+	go func() {
+		p.readers.Wait()
+		close(done)
+	}()
+	select {
+	case <-done:
+	case <-time.After(outputGrace):
+	}
 }
 
 func (p *Process) record(piece []byte, whole bool) {
@@ -65,6 +98,7 @@ func (p *Process) MarkReady() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.log.MarkReady()
+	p.paced.Store(true)
 }
 
 // Log is what the server's output has said so far.

@@ -92,8 +92,8 @@ type warmUp struct {
 
 // Pulse is the decode loop's answer to being asked how far it is.
 type Pulse struct {
-	// Working is false when the server says that it has nothing to do, or is asleep.
-	Working bool
+	// Asleep is true while the model is unloaded or loading again; Working while a slot has a task.
+	Asleep, Working bool
 	// Counters changes whenever the server has decoded anything.
 	Counters uint64
 }
@@ -109,7 +109,7 @@ func (c *Client) Pulse(ctx context.Context) (Pulse, error) {
 	}
 	if c.service.Sleeps {
 		if props, err := c.Props(ctx); err != nil || props.Sleeping {
-			return Pulse{}, err
+			return Pulse{Asleep: props.Sleeping}, err
 		}
 	}
 	body, err := c.expect(ctx, http.MethodGet, path, nil)

@@ -1,7 +1,7 @@
 // Package stall tells a server that is hung from one that is slow. It is pure: the caller brings the time.
 //
 // Output and log lines are free signs of progress. When work is in flight and those fall silent, the decode loop
-// is asked directly. A server is hung only when such a question has gone unanswered, or shown no change, until
+// is asked directly. A server is hung only when such a question has gone unanswered, or shown no progress, until
 // the timeout.
 package stall
 
@@ -25,11 +25,13 @@ type Watch struct {
 	AnswersWhileDecoding bool
 
 	since    time.Time // start of the present silence; zero when there is no work
+	asked    time.Time
 	slowest  time.Duration
 	signs    uint64
 	counters uint64
 	asking   bool // a question is unanswered
 	stuck    bool // the last answer showed work and no change
+	idle     bool // the last answer showed no work: a request that is in flight all the same has been lost
 }
 
 // Observe takes whether requests are in flight, and a count that rises with every free sign of progress.
@@ -41,7 +43,7 @@ func (w *Watch) Observe(now time.Time, busy bool, signs uint64) {
 	// Clients that give up do not cure a hang, so the silence goes on without them.
 	switch working := busy || w.asking || w.stuck; {
 	case !working:
-		w.since = time.Time{}
+		w.since, w.idle = time.Time{}, false
 	case w.since.IsZero():
 		w.since = now
 	}
@@ -49,24 +51,25 @@ func (w *Watch) Observe(now time.Time, busy bool, signs uint64) {
 
 // ShouldAsk reports whether to ask the decode loop now. If so, the caller must, and must call Answered or Failed.
 func (w *Watch) ShouldAsk(now time.Time, timeout time.Duration) bool {
-	if w.asking || w.Silence(now) < min(w.Limit(timeout)/4, maxQuiet) {
+	if quiet := min(w.Limit(timeout)/4, maxQuiet); w.asking || w.Silence(now) < quiet || now.Sub(w.asked) < quiet {
 		return false
 	}
-	w.asking = true
+	w.asking, w.asked = true, now
 	return true
 }
 
 // Answered takes the decode loop's answer.
 func (w *Watch) Answered(now time.Time, pulse probe.Pulse) {
 	w.stuck = w.AnswersWhileDecoding && pulse.Working && pulse.Counters == w.counters
+	w.idle = !pulse.Working && !pulse.Asleep
 	w.asking, w.counters = false, pulse.Counters
-	if !w.stuck {
+	if !w.stuck && !w.idle {
 		w.progress(now)
 	}
 }
 
 // Failed records a question that could not be put. It proves nothing either way.
-func (w *Watch) Failed() { w.asking, w.stuck = false, false }
+func (w *Watch) Failed() { w.asking, w.stuck, w.idle = false, false, false }
 
 // Silence is how long there has been work without progress.
 func (w *Watch) Silence(now time.Time) time.Duration {
@@ -86,12 +89,12 @@ func (w *Watch) Limit(timeout time.Duration) time.Duration {
 
 // Hung reports whether the silence has reached the limit and the decode loop has failed to explain it.
 func (w *Watch) Hung(now time.Time, timeout time.Duration) bool {
-	return (w.asking || w.stuck) && w.Silence(now) >= w.Limit(timeout)
+	return (w.asking || w.stuck || w.idle) && w.Silence(now) >= w.Limit(timeout)
 }
 
 func (w *Watch) progress(now time.Time) {
 	w.slowest = max(w.slowest, w.Silence(now))
-	w.stuck = false
+	w.stuck, w.idle = false, false
 	if !w.since.IsZero() {
 		w.since = now
 	}

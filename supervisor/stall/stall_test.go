@@ -44,6 +44,8 @@ func TestHungOrSlow(t *testing.T) {
 		silent   = func(int) uint64 { return 0 }
 		never    = func(int) (probe.Pulse, bool) { return probe.Pulse{}, false }
 		frozen   = func(int) (probe.Pulse, bool) { return probe.Pulse{Working: true, Counters: 7}, true }
+		idle     = func(int) (probe.Pulse, bool) { return probe.Pulse{Counters: 7}, true }
+		asleep   = func(int) (probe.Pulse, bool) { return probe.Pulse{Asleep: true}, true }
 		counting = func(second int) (probe.Pulse, bool) {
 			return probe.Pulse{Working: true, Counters: uint64(second)}, true
 		}
@@ -53,17 +55,16 @@ func TestHungOrSlow(t *testing.T) {
 		scene
 		want int
 	}{
-		"a wedged loop":                 {scene{false, timeout, always, silent, never}, 8},
-		"an idle server":                {scene{false, timeout, func(int) bool { return false }, silent, never}, -1},
-		"a stream":                      {scene{false, timeout, always, func(s int) uint64 { return uint64(s) }, never}, -1},
-		"a long plain generation":       {scene{true, timeout, always, silent, counting}, -1},
-		"a long prompt on an old build": {scene{false, timeout, always, silent, frozen}, -1},
-		"a wedged loop that answers":    {scene{true, timeout, always, silent, frozen}, 11},
-		"a client that gave up":         {scene{false, timeout, func(s int) bool { return s < 4 }, silent, never}, 8},
-		"work outside the loop": {
-			scene{true, timeout, always, silent, func(int) (probe.Pulse, bool) { return probe.Pulse{Counters: 7}, true }}, -1,
-		},
-		"the default timeout": {scene{false, 0, always, silent, never}, 600},
+		"a wedged loop":                  {scene{false, timeout, always, silent, never}, 8},
+		"an idle server":                 {scene{false, timeout, func(int) bool { return false }, silent, never}, -1},
+		"a stream":                       {scene{false, timeout, always, func(s int) uint64 { return uint64(s) }, never}, -1},
+		"a long plain generation":        {scene{true, timeout, always, silent, counting}, -1},
+		"a long prompt on an old build":  {scene{false, timeout, always, silent, frozen}, -1},
+		"a wedged loop that answers":     {scene{true, timeout, always, silent, frozen}, 11},
+		"a client that gave up":          {scene{false, timeout, func(s int) bool { return s < 4 }, silent, never}, 8},
+		"a request that the server lost": {scene{false, timeout, always, silent, idle}, 8},
+		"a slow wake-up":                 {scene{true, timeout, always, silent, asleep}, -1},
+		"the default timeout":            {scene{false, 0, always, silent, never}, 600},
 		"the default after a batch of 100 s": {
 			scene{false, 0, always, silent, func(s int) (probe.Pulse, bool) { return probe.Pulse{Working: true}, s == 100 }}, 1100,
 		},

@@ -21,8 +21,12 @@ type client struct {
 }
 
 var clients = []client{
-	{false, rig.Patience}, {false, rig.Patience}, {true, rig.Patience}, {true, rig.Patience},
-	{false, 15 * time.Millisecond}, {true, 40 * time.Millisecond},
+	{false, rig.Patience},
+	{false, rig.Patience},
+	{true, rig.Patience},
+	{true, rig.Patience},
+	{false, 15 * time.Millisecond},
+	{true, 40 * time.Millisecond},
 }
 
 type tally struct{ answered, cut, refused, abandoned atomic.Int64 }
