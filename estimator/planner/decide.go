@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"slices"
 
-	"llama-warden/estimator"
 	"llama-warden/internal/bytesize"
 	"llama-warden/internal/llama"
 )
@@ -40,7 +39,7 @@ func Decide(r Request) Plan {
 	return p
 }
 
-// accept is the plan to run c, which gives up nothing.
+// accept is the plan to run c, with the changes that lead to it.
 func (s solver) accept(from, c candidate) Plan {
 	asked := c.spec
 	if s.Lessons.Leaks >= leaksBeforeGraphsOff && slices.Contains(s.Policy.Allow, stepGraphs) {
@@ -50,9 +49,8 @@ func (s solver) accept(from, c candidate) Plan {
 		Verdict: Fits, Launch: s.Launch.With(s.pinned(c)), Footprint: c.Footprint,
 		Asked: asked, Changes: changes(from, c), Warnings: s.warnings(c),
 	}
-	s.cachesLater = true
 	switch {
-	case s.Estimator == nil || c.guessed() || s.unreadable(c) || !s.under(tight).fits(c):
+	case !s.promises(c):
 		p.Verdict = Unknown
 	case len(p.Changes) > 0:
 		p.Verdict = Adjusted
@@ -60,11 +58,17 @@ func (s solver) accept(from, c candidate) Plan {
 	return p
 }
 
+// promises reports whether c fits by figures that can be trusted.
+func (s solver) promises(c candidate) bool {
+	s.cachesLater = true
+	return s.Estimator != nil && !c.guessed() && s.under(tight).fits(c)
+}
+
 // pinned is the spec that makes the server run c and nothing else. Left on, its --fit would plan
 // again by other rules.
 func (s solver) pinned(c candidate) llama.Spec {
 	spec := c.spec
-	if !spec.Fit || len(c.Devices) == 0 || c.guessed() || s.unreadable(c) {
+	if !spec.Fit || len(c.Devices) == 0 || c.guessed() {
 		return spec
 	}
 	if !s.typed(llama.Context) {
@@ -88,19 +92,15 @@ func (s solver) observe() Plan {
 	}
 	c := s.estimate(s.Launch.Spec)
 	p.Footprint, p.Warnings = c.Footprint, s.warnings(c)
-	if s.under(tight).fits(c) && !c.guessed() && !s.unreadable(c) {
-		p.Verdict = Fits
-	}
 	for i, u := range c.Devices {
 		if s.fitMayChoose() && u.Device.Free-u.Peak() < fitTarget(c.spec, i) {
 			p.LeftToFit = true
 		}
 	}
+	if s.promises(c) && !p.LeftToFit {
+		p.Verdict = Fits
+	}
 	return p
-}
-
-func (s solver) unreadable(c candidate) bool {
-	return slices.ContainsFunc(c.Devices, func(u estimator.Usage) bool { return !readable(u.Device) })
 }
 
 // fitMayChoose reports whether the server's --fit is on and has something left to decide.
@@ -110,7 +110,7 @@ func (s solver) fitMayChoose() bool {
 
 // fitKnowsBetter reports whether to leave the choices to the server, which sees real sizes.
 func (s solver) fitKnowsBetter(c candidate) bool {
-	return s.fitMayChoose() && (s.Estimator == nil || c.guessed() || s.unreadable(c))
+	return s.fitMayChoose() && (s.Estimator == nil || c.guessed())
 }
 
 // fitTarget is what the server's --fit leaves free on the i-th device.

@@ -82,7 +82,7 @@ var ladder = []rung{
 	{
 		step: "projector", toHost: true,
 		moves: func(d descent) []move {
-			return when(d.from.spec.ProjectorOffload, func(s *llama.Spec) { s.ProjectorOffload = false })
+			return when(d.model.Projector && d.from.spec.ProjectorOffload, func(s *llama.Spec) { s.ProjectorOffload = false })
 		},
 		change: func(from, to candidate) Change {
 			return switched("projector offload", from.spec.ProjectorOffload, to.spec.ProjectorOffload, "images are read more slowly", "speed: images are read on the CPU")

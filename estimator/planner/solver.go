@@ -89,10 +89,10 @@ func (c candidate) streams() int {
 	return max(c.Slots, 1)
 }
 
-// guessed reports whether the weights or the KV cache, and not just the smaller terms, are in doubt.
+// guessed reports whether a large figure is in doubt: free memory, the weights or the KV cache.
 func (c candidate) guessed() bool {
 	return slices.ContainsFunc(c.Devices, func(u estimator.Usage) bool {
-		return u.Source == estimator.Header && u.Certain < u.Model+u.KV
+		return !readable(u.Device) || u.Source == estimator.Header && u.Certain < u.Model+u.KV
 	})
 }
 

@@ -69,3 +69,21 @@ func TestLessonsAreLookedUpByMachine(t *testing.T) {
 	require.NoError(t, err)
 	assert.True(t, p.Degraded)
 }
+
+func TestTheDryRunIsUsedOnlyForABufferInDoubt(t *testing.T) {
+	env := rig.NewSim(t, rig.RTX3060).Env()
+	build, err := llama.Probe(t.Context(), rig.Server(t, rig.CUDA7880), env, "")
+	require.NoError(t, err)
+	vague := build
+	vague.Last = llama.Newest
+
+	surveyor := new(survey.Surveyor)
+	for want, build := range map[estimator.Source]llama.Build{estimator.Header: build, estimator.DryRun: vague} {
+		launch, err := llama.Parse(build, []string{"-m", rig.Model(t, "llama3-8b-q4km")}, env)
+		require.NoError(t, err)
+		_, p, err := preflight.Run(t.Context(), preflight.Inputs{Launch: launch, Surveyor: surveyor})
+		require.NoError(t, err)
+		assert.Equal(t, planner.Adjusted, p.Verdict)
+		assert.Equal(t, want, p.Footprint.Devices[0].Source)
+	}
+}
