@@ -123,9 +123,13 @@ func TestARefusalOffersFlagsThatFit(t *testing.T) {
 }
 
 func TestTheLastAdviceIsToReadWeightsFromDisk(t *testing.T) {
-	p := planner.Decide(withHost(request(t, llama70B, "-ngl 99", 12*gib), 8*gib))
-	require.Len(t, p.Alternatives, 1)
-	assert.Contains(t, p.Alternatives[0].GivesUp, "RAM cannot hold those weights")
+	for _, flags := range []string{"-ngl 99", "-c 4096 -ngl 20 --no-mmap"} {
+		r := withHost(request(t, llama70B, flags, 12*gib), 8*gib)
+		p := planner.Decide(r)
+		require.Len(t, p.Alternatives, 1, flags)
+		assert.Contains(t, p.Alternatives[0].GivesUp, "read from disk")
+		assert.Less(t, footprint(t, r, p.Alternatives[0].Launch).Host.AtLoad(), 8*gib)
+	}
 }
 
 func TestAWrongSplitGetsARightOne(t *testing.T) {

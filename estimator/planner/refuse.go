@@ -72,6 +72,11 @@ func (s solver) alternatives(from candidate) []Alternative {
 			offer(DefaultSteps()...)
 		}
 	}
+	if spec := d.from.spec; !spec.Mmap && s.under(tight).hostDeficit(from) > 0 {
+		spec.Mmap = true // the kernel can reclaim mapped weights
+		d.from = s.estimate(spec)
+		offer(stepSplit, stepContext)
+	}
 	return found
 }
 
@@ -100,7 +105,7 @@ func (s solver) alternative(from, c candidate) Alternative {
 		}
 	}
 	if c.Host.Mapped > from.Host.Mapped && !s.under(tight).weightsStayInRAM(c) {
-		prices = append(prices, "much more speed, as RAM cannot hold those weights")
+		prices = append(prices, "much speed: RAM cannot hold the weights, so they are read from disk")
 	}
 	// The warden sizes the caches and pins the result by itself, so those flags need not be shown.
 	return Alternative{

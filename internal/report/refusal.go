@@ -121,7 +121,7 @@ func hostLines(r planner.Request, p planner.Plan) []string {
 
 func alternatives(p planner.Plan) string {
 	if len(p.Alternatives) == 0 {
-		return "  No change of flags makes it fit; it takes a smaller model or more memory.\n"
+		return "  No change of flags was found that fits; try a smaller model or more memory.\n"
 	}
 	var b strings.Builder
 	table := tabwriter.NewWriter(&b, 0, 0, 6, ' ', 0)
@@ -134,12 +134,14 @@ func alternatives(p planner.Plan) string {
 }
 
 func waysOut(r planner.Request, p planner.Plan) string {
-	const anyway = "      Start anyway: --warden-mode observe"
+	const anyway, gap = "Start anyway: --warden-mode observe", "      "
 	switch {
+	case len(p.Alternatives) == 0:
+		return anyway
 	case p.Shortfall.Degradable:
-		return "Let the warden choose: --warden-mode fit" + anyway
+		return "Let the warden choose: --warden-mode fit" + gap + anyway
 	case r.Policy.Mode == planner.Fit || r.Lessons.Failed:
-		return "Let the warden give up more: --warden-min-ctx, --warden-allow" + anyway
+		return "Let the warden give up more: --warden-min-ctx, --warden-allow" + gap + anyway
 	}
-	return "Let the warden choose: --warden-mode fit, with a lower --warden-min-ctx or more in --warden-allow\n  " + strings.TrimSpace(anyway)
+	return "Let the warden choose: --warden-mode fit, with a lower --warden-min-ctx or more in --warden-allow\n  " + anyway
 }
