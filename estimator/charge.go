@@ -98,7 +98,7 @@ func (r *run) chargeContext(outputs int64, main bool) {
 	}
 	r.ledger.pipelined = r.ledger.pipelined || s.Pipelined
 	reservation := r.Reservation(outputs)
-	buffers := r.reserve(s, reservation, sample)
+	buffers := r.Reserve(s, reservation, sample)
 	for i, a := range r.accounts {
 		a.buffer(&a.Compute, buffers.At(ggml.Place(i)), r.copies)
 	}
@@ -106,7 +106,7 @@ func (r *run) chargeContext(outputs int64, main bool) {
 
 	// A graph of another form is allocated afresh, and its holes can add up to more.
 	if reservation.Unpinned || r.Recurrent() || !r.Pinned || r.overridden() {
-		served := r.reserve(s, r.Prompt(1, math.MaxInt32), sample)
+		served := r.Reserve(s, r.Prompt(1, math.MaxInt32), sample)
 		for i, a := range r.accounts {
 			a.Scratch += r.copies * bytesize.Bytes(max(served.At(ggml.Place(i))-buffers.At(ggml.Place(i)), 0))
 		}
@@ -166,14 +166,6 @@ func (r *run) scheduler() ggml.Scheduler {
 		!r.overridden() && !r.ledger.unpipelined &&
 		!slices.ContainsFunc(r.accounts, func(a *account) bool { return a.Device.Backend == RPC })
 	return s
-}
-
-func (r *run) reserve(s ggml.Scheduler, batch model.Batch, blocks []int) ggml.Buffers {
-	g := ggml.NewGraph()
-	defer g.Release()
-	r.Trace(g, batch, blocks)
-	s.Assign(g)
-	return s.Reserve(g)
 }
 
 // describe records how the main model was set up.

@@ -26,6 +26,7 @@ type Context struct {
 	cells, windowCells  int64 // of one stream
 	snapshots           int64 // recurrent states for each slot
 	transposed          bool  // values are stored for attention without flash
+	rewinds             bool  // sliding blocks keep every cell, so they need no checkpoints
 	offload, embeddings bool
 }
 
@@ -50,7 +51,7 @@ func (m *Model) NewContext(spec llama.Spec) *Context {
 		c.Streams = 1
 	}
 	c.sizeCaches()
-	if spec.SWAFull || !m.build.Has(llama.SlidingWindowCache) {
+	if c.rewinds = spec.SWAFull || !m.build.Has(llama.SlidingWindowCache); c.rewinds {
 		c.windowCells = c.cells
 	}
 	return c
@@ -170,10 +171,10 @@ func (c *Context) SlotState() (whole, checkpoint int64) {
 		cache := c.Cache(i)
 		whole += cache.Full / c.cells / c.Streams * c.SlotTokens()
 		checkpoint += cache.State / c.Slots / c.snapshots
-		if c.windowCells < c.cells {
-			checkpoint += cache.Window / c.Slots
-		} else {
+		if c.rewinds {
 			whole += cache.Window / c.Streams
+		} else {
+			checkpoint += cache.Window / c.Slots
 		}
 	}
 	return whole + checkpoint, checkpoint

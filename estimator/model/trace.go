@@ -53,6 +53,15 @@ func (c *Context) Trace(g *ggml.Graph, batch Batch, blocks []int) {
 	}
 }
 
+// Reserve returns the compute buffers that the given blocks need for one batch.
+func (c *Context) Reserve(s ggml.Scheduler, batch Batch, blocks []int) ggml.Buffers {
+	g := ggml.NewGraph()
+	defer g.Release()
+	c.Trace(g, batch, blocks)
+	s.Assign(g)
+	return s.Reserve(g)
+}
+
 func (t *tracer) embed() *ggml.Tensor {
 	g, ids := t.g, t.g.Input(gguf.I32, ggml.Dims(t.tokens))
 	x := g.Input(gguf.F32, ggml.Dims(t.width*(1+t.deepstack), t.tokens))

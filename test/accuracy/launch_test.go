@@ -109,7 +109,7 @@ func (e *errors) add(t *testing.T, l launch) {
 		gpu, err := strconv.Atoi(strings.TrimPrefix(name, "CUDA"))
 		require.NoError(t, err)
 		peak := float64(l.PeakMiB[gpu])
-		if l.Knobs == nil {
+		if l.Knobs == nil { // take the handle out of the comparison
 			peak += mib(u.CuBLAS)
 		}
 		miss, sure := mib(u.Peak())-peak, mib(u.Certain)-peak

@@ -1,0 +1,194 @@
+package accuracy
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strconv"
+	"strings"
+
+	"llama-warden/test/rig"
+)
+
+// A subject is a model of the zoo that the rig's CUDA builds can load.
+type subject struct {
+	name      string
+	newer     bool // only b7880 knows its architecture
+	experts   bool
+	encoder   bool
+	plainKV   bool // its heads cannot be quantized or have no flash kernel
+	sharedKV  bool // the scheduler aborts if such a cache is on the host
+	noAdapter bool // it has none of the matrices that the zoo adapts
+	draft     string
+	projector string
+}
+
+// studied are the models against which the estimator was debugged.
+var studied = []subject{
+	{name: "bge-large-f16", encoder: true},
+	{name: "command-r-35b-q4k"},
+	{name: "deepseek-v2-lite-q4k", experts: true, plainKV: true},
+	{name: "deepseek-v3-mla-q2kl", plainKV: true},
+	{name: "deepseek-v3-q2kl", plainKV: true},
+	{name: "falcon-h1-7b-q4k"},
+	{name: "gemma2-9b-q5k"},
+	{name: "gemma3-27b-q4km", projector: "gemma3-27b-mmproj-f16"},
+	{name: "gemma3n-e4b-q8", sharedKV: true},
+	{name: "glm4-9b-f16"},
+	{name: "glm4.5-air-q4k"},
+	{name: "gpt-oss-20b-mxfp4", experts: true},
+	{name: "granite4-h-small-q4km", experts: true},
+	{name: "jamba-mini-q4k"},
+	{name: "lfm2-1.2b-q8"},
+	{name: "llama3-70b-iq3m", draft: "llama3.2-1b-q8"},
+	{name: "llama3-8b-q4km", draft: "llama3.2-1b-q8"},
+	{name: "llama3.2-1b-q8"},
+	{name: "mamba2-7b-q4km", noAdapter: true},
+	{name: "minimax-m2-q3k", newer: true},
+	{name: "mixtral-8x7b-q5km"},
+	{name: "llama4-scout-iq1m"},
+	{name: "nemotron-nano-9b-q4k"},
+	{name: "nomic-embed-f16", encoder: true},
+	{name: "olmo3-7b-q6k"},
+	{name: "phi2-f16", plainKV: true},
+	{name: "phi3-mini-q4"},
+	{name: "qwen2.5-14b-iq4xs"},
+	{name: "qwen3-0.6b-bf16"},
+	{name: "qwen3-30b-a3b-q4km", experts: true, draft: "qwen3-0.6b-bf16"},
+	{name: "qwen3-next-80b-q4km", newer: true, experts: true},
+	{name: "qwen3-vl-8b-q4k", newer: true},
+	{name: "rwkv7-2.9b-q8", noAdapter: true},
+}
+
+// heldBack were first run once the estimator was finished. Keep them out of debugging, so that
+// they go on showing whether it generalises.
+var heldBack = []subject{
+	{name: "command-r7b-q8"},
+	{name: "embeddinggemma-300m-q8", encoder: true},
+	{name: "ernie4.5-21b-a3b-q4k", experts: true},
+	{name: "exaone4-32b-q4k"},
+	{name: "falcon-mamba-7b-q4k", noAdapter: true},
+	{name: "granite3.3-8b-q4k"},
+	{name: "hunyuan-a13b-q4k"},
+	{name: "mistral-small-24b-q6k"},
+	{name: "nemotron3-nano-30b-q8", newer: true, experts: true},
+	{name: "phi4-14b-iq4xs"},
+	{name: "qwen2-57b-a14b-q4k"},
+	{name: "starcoder2-15b-q5k"},
+}
+
+type dice struct{ *rand.Rand }
+
+func oneOf[T any](d dice, choices ...T) T { return choices[d.IntN(len(choices))] }
+
+func (d dice) oneIn(n int) bool { return d.IntN(n) == 0 }
+
+// draw makes up a launch of s. The same dice always give the same one.
+func (d dice) draw(s subject, blocks int) launch {
+	l := launch{Model: s.name, Build: oneOf(d, rig.CUDA6800, rig.CUDA7880, rig.CUDA7880)}
+	if s.newer {
+		l.Build = rig.CUDA7880
+	}
+	l.GPUs = d.cards(l.Build)
+	l.Knobs = map[string]int{
+		"context_mib": oneOf(d, 100, 256, 420), "cublas_mib": oneOf(d, 8, 32, 32, 48),
+		"sm_count": oneOf(d, 28, 68, 82, 128), "vmm": oneOf(d, 1, 1, 1, 1, 1, 0),
+	}
+	if s.encoder {
+		batch := oneOf(d, "512", "2048", "4096")
+		l.Args = []string{"--embeddings", "-c", batch, "-b", batch, "-ub", batch, "-fa", oneOf(d, "on", "off"), "-ngl", "99"}
+		return l
+	}
+
+	// Whatever is left on the CPU really computes, so such launches get a short context.
+	placement := d.placement(s, blocks)
+	context := oneOf(d, "3000", "4096", "8192", "16384", "32768")
+	if placement != nil {
+		context = "2048"
+	}
+	l.Args = slices.Concat([]string{"-ngl", "99", "-c", context}, placement, d.split(len(l.GPUs)), d.batches(), d.attention(s))
+	if slices.Contains(placement, "-nkvo") { // without flash attention, the CPU would compute the scores
+		l.Args = append(l.Args, "-fa", "on", "-ctk", "f16", "-ctv", "f16")
+	}
+	switch {
+	case s.draft != "" && l.Build == rig.CUDA7880 && d.oneIn(3): // b6800 can abort in a draft of a long prompt
+		l.Draft, l.Args = s.draft, append(l.Args, "-ngld", "99")
+	case s.projector != "" && d.oneIn(2):
+		l.Projector = s.projector
+	case !s.noAdapter && d.oneIn(12):
+		l.AdapterRank = oneOf(d, 16, 64)
+	}
+	return l
+}
+
+func (d dice) cards(build rig.Build) []string {
+	capabilities := []string{"8.0", "8.6", "8.6", "8.9", "8.9", "9.0"}
+	if build == rig.CUDA6800 { // the newer package has no kernels for older cards
+		capabilities = append(capabilities, "6.1", "7.5")
+	}
+	picked := make([]string, oneOf(d, 1, 1, 2, 2, 3))
+	for i := range picked {
+		if picked[i] = oneOf(d, capabilities...); i > 0 && !d.oneIn(4) {
+			picked[i] = picked[0]
+		}
+	}
+	slices.Sort(picked)
+	slices.Reverse(picked)
+	for i, capability := range picked {
+		picked[i] = fmt.Sprintf("%d 450 %s Simulated GPU", oneOf(d, 400, 600)*1024, capability)
+	}
+	return picked
+}
+
+// placement leaves a little of the model in host memory, or returns nil.
+func (d dice) placement(s subject, blocks int) []string {
+	switch {
+	case s.experts && d.oneIn(4):
+		return []string{"-ncmoe", oneOf(d, "2", "3")}
+	case d.oneIn(12):
+		return []string{"-ot", `blk\.[12]\.ffn_(up|down)\.=CPU`}
+	case !s.plainKV && !s.sharedKV && d.oneIn(12):
+		return []string{"-nkvo"}
+	case d.oneIn(8):
+		return []string{"-ngl", strconv.Itoa(blocks - d.IntN(3))}
+	}
+	return nil
+}
+
+func (d dice) split(gpus int) []string {
+	switch {
+	case gpus == 1 || d.oneIn(5):
+		return nil
+	case d.oneIn(10):
+		return []string{"-sm", "none", "-mg", strconv.Itoa(d.IntN(gpus))}
+	}
+	shares := make([]string, gpus)
+	for i := range shares {
+		shares[i] = strconv.Itoa(1 + d.IntN(4))
+	}
+	return []string{"-ts", strings.Join(shares, ",")}
+}
+
+func (d dice) batches() []string {
+	slots := oneOf(d, nil, []string{"-np", "1"}, []string{"-np", "2"}, []string{"-np", "3"}, []string{"-np", "4"}, []string{"-np", "2", "-kvu"})
+	return append(slots, "-ub", oneOf(d, "128", "256", "512", "512", "1024", "2048"))
+}
+
+func (d dice) attention(s subject) []string {
+	var args []string
+	switch flash := oneOf(d, "on", "auto", "off"); {
+	case s.plainKV:
+		return []string{"-fa", oneOf(d, "auto", "off")}
+	case flash != "off" && d.oneIn(2):
+		kind := oneOf(d, "q8_0", "q4_0")
+		args = []string{"-fa", flash, "-ctk", kind, "-ctv", kind}
+	case flash != "on" && d.oneIn(4):
+		args = []string{"-fa", flash, "-ctk", oneOf(d, "q8_0", "q5_1")} // no kernel takes mixed types
+	default:
+		args = []string{"-fa", flash}
+	}
+	if d.oneIn(8) {
+		args = append(args, "--swa-full")
+	}
+	return args
+}

@@ -1,0 +1,5 @@
+//go:build accuracy
+
+package accuracy
+
+const defaultLaunches = 150
