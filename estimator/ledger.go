@@ -42,11 +42,10 @@ type ledger struct {
 // An account is what has been charged to one device.
 type account struct {
 	Usage
-	card        *cuda.Card
-	rounding    bytesize.Bytes // of buffers to whole pages
-	blocks      bytesize.Bytes // weights that any architecture would put here
-	projector   bytesize.Bytes // weights, which no buffer line reports
-	speculative bytesize.Bytes // the part of the peak that only some workloads reach
+	card      *cuda.Card
+	rounding  bytesize.Bytes // of buffers to whole pages
+	blocks    bytesize.Bytes // weights that any architecture would put here
+	projector bytesize.Bytes // weights, which no buffer line reports
 }
 
 // open finds or starts the account of a device.
@@ -106,7 +105,7 @@ func (l *ledger) footprint() Footprint {
 	for i, a := range l.accounts {
 		u, d := a.Usage, a.Device
 		u.Overhead = max(d.contextCost()+u.CuBLAS+a.rounding+d.Correction, -u.Compute-u.Scratch)
-		u.Certain = u.Peak() - a.speculative
+		u.Certain = u.Peak() - a.Unlikely
 		switch {
 		case l.doubted&weights != 0:
 			u.Certain = 0

@@ -78,10 +78,10 @@ func (l *ledger) chargePool(a *account, pool, sure *cuda.Pool, ramp cuda.Ramp, c
 		size = max(sureSize, pool.Cached(cuda.Ramp{Step: ramp.Step}))
 	}
 	a.Scratch += count * bytesize.Bytes(size)
-	a.speculative += count * bytesize.Bytes(size-sureSize)
+	a.Unlikely += count * bytesize.Bytes(size-sureSize)
 	if pool.UsesCuBLAS() && a.Device.usesCUDACode() {
 		if a.CuBLAS += count * cuBLASPrior; !sure.UsesCuBLAS() {
-			a.speculative += count * cuBLASPrior
+			a.Unlikely += count * cuBLASPrior
 		}
 	}
 }

@@ -47,7 +47,7 @@ func (l *ledger) chargeProjector(file *gguf.File, encoders []*model.Encoder, spe
 			buffers, pool = encode(e, e.Largest, flash, a)
 		}
 		a.buffer(&a.Compute, buffers.At(0), 1)
-		a.speculative += bytesize.Bytes(buffers.At(0) - sure)
+		a.Unlikely += bytesize.Bytes(buffers.At(0) - sure)
 		l.summary.Host.Compute += bytesize.Bytes(buffers.At(ggml.Host))
 		l.chargePool(a, pool, &cuda.Pool{}, cuda.Ramp{Step: 1}, 1)
 	}

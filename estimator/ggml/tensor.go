@@ -20,9 +20,7 @@ type Shape [4]int64
 // Dims makes a Shape whose remaining dimensions are 1.
 func Dims(lengths ...int64) Shape {
 	s := Shape{1, 1, 1, 1}
-	for i, n := range lengths {
-		s[i] = n
-	}
+	copy(s[:], lengths)
 	return s
 }
 
