@@ -2,10 +2,14 @@ package supervisor
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"os"
 	"slices"
+	"strings"
 	"time"
+
+	"github.com/dustin/go-humanize"
 
 	"llama-warden/internal/status"
 	"llama-warden/internal/systemd"
@@ -79,13 +83,12 @@ func (s *supervisor) publish() {
 	if sight := s.sampler.sight; sight == seeing || sight == blind {
 		snapshot.NVML = new(sight == seeing)
 	}
-	if latest := s.sampler.latest; !latest.at.IsZero() && latest.hostErr == nil {
-		snapshot.Host.Free = new(latest.host.Available)
-	}
-	if s.server != nil {
-		s.server.report(&snapshot, now)
+	if server := s.server; server != nil {
+		snapshot.ServerPID, snapshot.Running, snapshot.Context = server.PID(), server.shown, server.slotContext
+		snapshot.Requests.Stalled = server.watch.Silence(now).Seconds()
+		snapshot.Devices, snapshot.Host = server.ledger.Report()
 	} else {
-		snapshot.Devices = vacantDevices(s.request.Machine.Devices, s.sampler.latest)
+		snapshot.Devices, snapshot.Host = s.sampler.latest.Vacant(s.request.Machine)
 	}
 	s.Board.Post(snapshot)
 
@@ -93,4 +96,18 @@ func (s *supervisor) publish() {
 		a.told = snapshot.Line
 		systemd.Status(snapshot.Line)
 	}
+}
+
+// readyLine says where the server serves, and how much room it has.
+func readyLine(s status.Snapshot) string {
+	parts := []string{"ready on " + s.Address}
+	if s.Context > 0 {
+		parts = append(parts, fmt.Sprintf("prompts up to %s tokens", humanize.Comma(int64(s.Context))))
+	}
+	for _, d := range s.Devices {
+		if spare := d.Headroom(); spare != nil {
+			parts = append(parts, fmt.Sprintf("%s peaks at %s with %s to spare", d.Name, d.Predicted, spare.Figure()))
+		}
+	}
+	return strings.Join(parts, "; ")
 }

@@ -1,9 +1,9 @@
 package supervisor
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"reflect"
@@ -19,6 +19,7 @@ import (
 	"llama-warden/internal/survey"
 	"llama-warden/internal/systemd"
 	"llama-warden/supervisor/child"
+	"llama-warden/supervisor/ledger"
 )
 
 const (
@@ -49,9 +50,9 @@ func (s *supervisor) loading() (step, error) {
 	if err != nil {
 		return nil, err
 	}
-	s.server = newServer(process, launch, s.Socket, s.request, s.plan, s.sampler.latest)
-	s.turn.Keep(s.server.uuids())
-	s.Log.Info("starting llama-server", "pid", process.PID(), "args", shellescape.QuoteCommand(s.plan.Launch.RedactedArgs()))
+	s.server = newServer(process, launch, s.Socket, s.plan.Launch.RedactedArgs(), ledger.New(s.sampler.latest.Sample, s.request, s.plan))
+	s.turn.Keep(s.server.ledger.Cards())
+	s.Log.Info("starting llama-server", "pid", process.PID(), "args", shellescape.QuoteCommand(s.server.shown))
 	s.enter(status.Loading, "loading the model")
 	s.remember()
 
@@ -63,6 +64,9 @@ func (s *supervisor) loading() (step, error) {
 
 // checking holds the plan against the live server, before any client can depend on it.
 func (s *supervisor) checking() (step, error) {
+	if s.launch.Service.Router {
+		return s.opening, nil
+	}
 	if err := s.estimateDownload(); err != nil {
 		return nil, err
 	}
@@ -72,23 +76,24 @@ func (s *supervisor) checking() (step, error) {
 	} else if err != nil {
 		s.Log.Debug("the server could not be inspected", "error", err)
 	}
-	s.server.adopt(facts, s.sampler.latest)
+	s.server.slotContext = facts.SlotContext
+	s.server.ledger.Inspected(facts)
 	if _, err := s.sampleNow(); err != nil {
 		return nil, err
 	}
 	if s.server.Dying() {
 		return nil, s.until(nil)
 	}
-	s.record.Lessons = s.server.learn(s.record.Lessons)
+	s.record.Lessons = s.server.ledger.Learn(s.record.Lessons)
 
-	if request := s.vacated(); !s.plan.Holds(request) || s.server.outgrows() {
+	if request := s.vacated(); !s.plan.Holds(request) || s.server.ledger.Outgrows() {
 		// A server that has served is kept when there is nothing better, as in planning.
 		better := s.replan(request)
-		hopeless := better.Verdict == planner.Refused && !better.Shortfall.HeldByOthers && s.asked != nil
+		hopeless := better.Verdict == planner.Refused && !better.Shortfall.HeldByOthers && s.served
 		if !hopeless && (better.Verdict == planner.Refused || !sameLaunch(better, s.plan)) {
 			s.planned = false
 			s.remember()
-			return s.replace(s.shortage(status.Replan, s.server.tightest(), "the loaded server leaves too little room for a full context"))
+			return s.replace(because(status.Replan, "the loaded server leaves too little room for a full context").blaming(s.server.ledger.Crowding()))
 		}
 	}
 	return s.opening, nil
@@ -96,7 +101,7 @@ func (s *supervisor) checking() (step, error) {
 
 // estimateDownload reads a model that the server has only now fetched.
 func (s *supervisor) estimateDownload() error {
-	if s.request.Estimator != nil || s.launch.Service.Router {
+	if s.request.Estimator != nil {
 		return nil
 	}
 	launch := s.launch
@@ -106,7 +111,7 @@ func (s *supervisor) estimateDownload() error {
 	} else if err == nil {
 		s.request.Estimator = estimator.New(files, launch)
 		s.plan.Footprint = s.request.Estimator.Estimate(s.plan.Launch.Spec, s.request.Machine.Devices)
-		s.server.predict(s.request, s.plan)
+		s.server.ledger.Expect(s.request, s.plan)
 	}
 	return nil
 }
@@ -120,7 +125,7 @@ func (s *supervisor) opening() (step, error) {
 	if interrupted(err) {
 		return nil, err
 	} else if err != nil {
-		return s.condemn(crashed("it failed while its state was being restored: %v", err))
+		return s.condemn(crashed("it failed while its state was being restored: " + err.Error()))
 	}
 	s.everReady, s.fallback = true, nil
 	s.enter(status.Serving, "")
@@ -129,13 +134,11 @@ func (s *supervisor) opening() (step, error) {
 	if len(lost) > 0 {
 		s.Log.Warn("lost in the restart: " + strings.Join(lost, "; "))
 	}
-	if s.server.fellBackToCPU() {
+	if log := s.server.Log(); log.FellBackToCPU() {
 		s.warnOnce("the server could not use its GPU and runs on the CPU")
 	}
-	s.Log.Info(fmt.Sprintf("ready on %s%s", s.Address, s.server.summary()))
-	if s.asked == nil {
-		s.asked = new(s.plan)
-	}
+	s.Log.Info(readyLine(s.Board.Latest()))
+	s.asked, s.served = cmp.Or(s.asked, new(s.plan)), true
 	s.record.Worked = s.launch.Diff(s.plan.Launch.Spec)
 	s.remember()
 	return s.serving, nil
@@ -146,7 +149,7 @@ func (s *supervisor) vacated() planner.Request {
 	r := s.request
 	r.Policy, r.Lessons = s.settings.Policy, s.record.Lessons
 	if s.server != nil {
-		r.Machine = s.server.vacate(r.Machine, s.sampler.latest)
+		r.Machine = s.server.ledger.Vacate(r.Machine)
 	}
 	return r
 }

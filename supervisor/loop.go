@@ -32,9 +32,9 @@ func next[T any](s *supervisor, done <-chan T) (value T, finished bool, err erro
 		return value, false, errExited
 	case now := <-s.ticker.C:
 		s.tick(now)
-	case sample := <-s.sampler.results:
+	case fresh := <-s.sampler.results:
 		s.sampler.busy = false
-		s.observe(sample)
+		s.observe(fresh)
 	case p := <-pulses:
 		s.server.notePulse(p)
 	}
@@ -43,7 +43,7 @@ func next[T any](s *supervisor, done <-chan T) (value T, finished bool, err erro
 
 func (s *supervisor) tick(now time.Time) {
 	systemd.Alive()
-	s.sampler.startIfDue(now, s.settings.Poll)
+	s.sampleIfDue(now)
 	// Waits have deadlines of their own; a load has none, so it must be seen to move.
 	if !s.everReady && (s.account.state != status.Loading || s.server == nil || s.server.moved()) {
 		systemd.Progressing()

@@ -39,9 +39,8 @@ func (s *supervisor) planning() (step, error) {
 		s.request, s.plan = request, plan
 		s.announce()
 	case plan.Shortfall.HeldByOthers:
-		s.request.Machine = request.Machine // so that `status` shows who holds what
 		return s.waitForOthers(request, plan)
-	case s.asked == nil:
+	case !s.served:
 		return nil, refusal(request, plan)
 	default:
 		// It has served, and most requests may never reach the limit. An outage would be the greater harm.
@@ -131,40 +130,6 @@ func (s *supervisor) firstCause() cause {
 		return because("", "memory ran out in an earlier run")
 	}
 	return because("", "the flags as typed do not fit")
-}
-
-func (s *supervisor) waitForOthers(request planner.Request, plan planner.Plan) (step, error) {
-	fatal := refusal(request, plan)
-	short := plan.Shortfall
-	line := fmt.Sprintf("%s needs %s and others have left %s", short.Device, short.Need, short.Available)
-	if holders := s.holders(request.Machine, short.Device); len(holders) > 0 {
-		fatal.Headline += "; " + describe(holders)
-		if s.waitingSince.IsZero() {
-			s.Log.Warn(fmt.Sprintf("%s is in use: %s", short.Device, describe(holders)))
-		}
-	}
-	return s.waiting(line, fatal)
-}
-
-// waiting pauses before the next attempt to plan, or gives up when it has waited long enough.
-func (s *supervisor) waiting(line string, fatal *FatalError) (step, error) {
-	s.turn.Release()
-	if s.waitingSince.IsZero() {
-		s.waitingSince = time.Now()
-		s.Log.Warn(fmt.Sprintf("waiting up to %s: %s", s.settings.Wait, line))
-	}
-	left := s.settings.Wait - time.Since(s.waitingSince)
-	if left <= 0 {
-		s.waitingSince = time.Time{}
-		return nil, fatal
-	}
-	s.enter(status.Waiting, "waiting: "+line)
-	select {
-	case <-s.Reload:
-		return s.reloading(s.planning)
-	default:
-		return s.planning, s.pause(min(left, s.settings.Poll))
-	}
 }
 
 func refusal(request planner.Request, plan planner.Plan) *FatalError {

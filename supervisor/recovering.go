@@ -1,6 +1,7 @@
 package supervisor
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -10,6 +11,7 @@ import (
 	"llama-warden/internal/status"
 	"llama-warden/supervisor/diagnosis"
 	"llama-warden/supervisor/gateway"
+	"llama-warden/supervisor/ledger"
 )
 
 const (
@@ -45,8 +47,8 @@ func (s *supervisor) recovering() (step, error) {
 }
 
 // cure prepares the next start, or gives up.
-func (s *supervisor) cure(dead *server, found diagnosis.Diagnosis, after sample) (step, error) {
-	why := because(found.Cause, "%s", found.Reason)
+func (s *supervisor) cure(dead *server, found diagnosis.Diagnosis, after ledger.Sample) (step, error) {
+	why := because(found.Cause, found.Reason)
 	switch kind := found.Cause; {
 	case kind.Permanent() || kind == diagnosis.PortInUse || kind == diagnosis.Missing:
 		headline := fmt.Sprintf("stopped: %s, not a memory failure; nothing was degraded", found.Reason)
@@ -54,10 +56,11 @@ func (s *supervisor) cure(dead *server, found diagnosis.Diagnosis, after sample)
 	case kind == diagnosis.Leak:
 		s.record.Lessons, s.planned = s.record.Lessons.AfterLeak(), false
 	case kind.Memory():
-		failure := dead.failure(found, after)
-		s.record.Lessons, s.planned = s.record.Lessons.AfterFailure(dead.plan, failure), false
+		failure := planner.Failure{Device: found.Device, Bytes: found.Bytes, Loading: !dead.ready, Available: dead.ledger.Available(after)}
+		s.record.Lessons, s.planned = s.record.Lessons.AfterFailure(dead.ledger.Plan(), failure), false
+		s.asked = cmp.Or(s.asked, new(s.plan))
 		if failure.Device != planner.HostDevice {
-			why = s.crowdedOut(dead, why, failure, after)
+			why = why.blaming(dead.ledger.CrowdedOut(after))
 		}
 	case kind == diagnosis.DeviceLost || kind == diagnosis.RPCLost:
 		s.planned = false // planning waits for the device
@@ -79,10 +82,10 @@ func (s *supervisor) exhausted(why cause) *FatalError {
 }
 
 // awaitRelease waits until the driver has taken back the memory of a server that has exited.
-func (s *supervisor) awaitRelease(dead *server) (sample, error) {
+func (s *supervisor) awaitRelease(dead *server) (ledger.Sample, error) {
 	for start := time.Now(); ; {
 		after, err := s.sampleNow()
-		released, exact := dead.released(after)
+		released, exact := dead.ledger.Released(after)
 		deadline := inferredReleaseDeadline
 		if exact {
 			deadline = releaseDeadline

@@ -4,31 +4,24 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"time"
+	"unicode"
+
+	"github.com/prometheus/procfs"
 
 	"llama-warden/internal/gpu"
 	"llama-warden/internal/hostmem"
+	"llama-warden/supervisor/ledger"
 )
 
 // nvmlDeadline is how long NVML may take before its answer counts as missing. It usually takes a millisecond.
 const nvmlDeadline = 2 * time.Second
 
-// A sample is the machine's memory at one moment.
-type sample struct {
-	at       time.Time // when it was begun
-	cards    []gpu.Card
-	cardsErr error
-	host     hostmem.Reading
-	hostErr  error
-}
-
-// card returns a card whose memory was readable.
-func (s sample) card(uuid string) (gpu.Card, bool) {
-	i := slices.IndexFunc(s.cards, func(c gpu.Card) bool { return c.UUID == uuid })
-	if i < 0 {
-		return gpu.Card{}, false
-	}
-	return s.cards[i], s.cards[i].Known
+// A reading is a sample, and why it has no figures for the cards if it has none.
+type reading struct {
+	ledger.Sample
+	nvmlErr error
 }
 
 // sight is how well NVML works.
@@ -43,75 +36,94 @@ const (
 
 // sampler takes samples beside the loop, one at a time.
 type sampler struct {
-	gpus    *gpu.Monitor
-	results chan sample
+	results chan reading
 	busy    bool
 	started time.Time
-	latest  sample
+	latest  reading
 	sight   sight
 }
 
-func newSampler(gpus *gpu.Monitor) sampler {
-	return sampler{gpus: gpus, results: make(chan sample, 1)}
-}
-
-func (s *sampler) startIfDue(now time.Time, poll time.Duration) {
+func (s *supervisor) sampleIfDue(now time.Time) {
 	// Ticks jitter, and one that comes a little early must not cost a whole period.
-	if s.busy || now.Sub(s.started) < poll-poll/8 {
+	if poll := s.settings.Poll; s.sampler.busy || now.Sub(s.sampler.started) < poll-poll/8 {
 		return
 	}
-	s.busy, s.started = true, now
-	gpus, withGPUs := s.gpus, s.sight != noDriver
-	go func() { s.results <- takeSample(context.Background(), gpus, withGPUs) }()
+	s.sampler.busy, s.sampler.started = true, now
+	take, results := s.sampleTaker(s.sampler.sight != noDriver), s.sampler.results
+	go func() { results <- take(context.Background()) }()
 }
-
-func takeSample(ctx context.Context, gpus *gpu.Monitor, withGPUs bool) sample {
-	result := sample{at: time.Now(), cardsErr: errNotAsked}
-	if withGPUs {
-		ctx, cancel := context.WithTimeout(ctx, nvmlDeadline)
-		defer cancel()
-		answer, err := gpus.Sample(ctx)
-		result.cards, result.cardsErr = answer.Cards, err
-	}
-	result.host, result.hostErr = hostmem.Read()
-	return result
-}
-
-var errNotAsked = errors.New("NVML was not asked")
 
 // sampleNow takes a sample out of turn. It does not wait for an NVML that has just failed to answer.
-func (s *supervisor) sampleNow() (sample, error) {
-	gpus, withGPUs := s.GPUs, !errors.Is(s.sampler.latest.cardsErr, context.DeadlineExceeded) && s.sampler.sight != noDriver
-	fresh, err := await(s, func(ctx context.Context) (sample, error) { return takeSample(ctx, gpus, withGPUs), nil })
+func (s *supervisor) sampleNow() (ledger.Sample, error) {
+	take := s.sampleTaker(s.sampler.sight != noDriver && (s.sampler.sight != blind || s.sampler.latest.nvmlErr == nil))
+	fresh, err := await(s, func(ctx context.Context) (reading, error) { return take(ctx), nil })
 	if err == nil {
 		s.observe(fresh)
 	}
-	return fresh, err
+	return fresh.Sample, err
 }
 
-// observe takes in a sample.
-func (s *supervisor) observe(fresh sample) {
-	if fresh.at.Before(s.sampler.latest.at) {
-		return
+// sampleTaker returns the work of taking a sample, to be run beside the loop.
+func (s *supervisor) sampleTaker(askNVML bool) func(context.Context) reading {
+	gpus, lastErr := s.GPUs, s.sampler.latest.nvmlErr
+	return func(ctx context.Context) reading {
+		r := reading{ledger.Sample{At: time.Now()}, lastErr}
+		if askNVML {
+			ctx, cancel := context.WithTimeout(ctx, nvmlDeadline)
+			defer cancel()
+			answer, err := gpus.Sample(ctx)
+			r.Cards, r.Names, r.nvmlErr = answer.Cards, processNames(answer.Cards), err
+		}
+		if host, err := hostmem.Read(); err == nil {
+			r.Host = &host
+		}
+		return r
 	}
-	if errors.Is(fresh.cardsErr, errNotAsked) {
-		fresh.cardsErr = s.sampler.latest.cardsErr
+}
+
+// processNames looks up the cards' users. In a container NVML's PIDs may be the host's, and then finds none.
+func processNames(cards []gpu.Card) map[int]string {
+	names := map[int]string{}
+	for _, card := range cards {
+		for _, p := range card.Processes {
+			if proc, err := procfs.NewProc(p.PID); err == nil {
+				name, _ := proc.Comm()
+				names[p.PID] = strings.Map(printable, name) // a process chooses its own name
+			}
+		}
+	}
+	return names
+}
+
+func printable(r rune) rune {
+	if unicode.IsPrint(r) {
+		return r
+	}
+	return '?'
+}
+
+// observe takes in a sample, unless a later one has overtaken it.
+func (s *supervisor) observe(fresh reading) {
+	previous := s.sampler.latest.At
+	if fresh.At.Before(previous) {
+		return
 	}
 	s.sampler.latest = fresh
 	s.noteSight(fresh)
 	if s.server != nil {
-		s.server.observe(fresh, s.Gateway.Activity(), s.settings.Policy)
+		activity := s.Gateway.Activity()
+		s.server.observe(fresh.Sample, activity.InFlight > 0 || activity.LastActive.After(previous), s.settings.Policy)
 	}
 }
 
 // noteSight says once when NVML stops answering, and once when it is back.
-func (s *supervisor) noteSight(fresh sample) {
+func (s *supervisor) noteSight(fresh reading) {
 	was, now := s.sampler.sight, seeing
-	unreadable := slices.ContainsFunc(gpu.Visible(fresh.cards, s.launch.Env), func(c gpu.Card) bool { return !c.Known })
+	unreadable := slices.ContainsFunc(gpu.Visible(fresh.Cards, s.launch.Env), func(c gpu.Card) bool { return !c.Known })
 	switch {
-	case errors.Is(fresh.cardsErr, gpu.ErrNoDriver) && (was == untried || was == noDriver):
+	case errors.Is(fresh.nvmlErr, gpu.ErrNoDriver) && (was == untried || was == noDriver):
 		now = noDriver
-	case fresh.cardsErr != nil || unreadable:
+	case fresh.nvmlErr != nil || unreadable:
 		now = blind
 	}
 	s.sampler.sight = now
@@ -119,8 +131,8 @@ func (s *supervisor) noteSight(fresh sample) {
 	case now == was:
 	case now == noDriver:
 		s.Log.Debug("no NVIDIA driver, so GPU memory is not watched")
-	case now == blind && fresh.cardsErr != nil:
-		s.Log.Warn("NVML does not answer, so GPU memory is unknown; supervision goes on", "error", fresh.cardsErr)
+	case now == blind && fresh.nvmlErr != nil:
+		s.Log.Warn("NVML does not answer, so GPU memory is unknown; supervision goes on", "error", fresh.nvmlErr)
 	case now == blind:
 		s.Log.Warn("NVML cannot read a GPU, so its memory is unknown; supervision goes on")
 	case was == blind:

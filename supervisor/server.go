@@ -3,17 +3,16 @@ package supervisor
 import (
 	"context"
 	"errors"
-	"fmt"
-	"strings"
 	"time"
 
-	"github.com/dustin/go-humanize"
-
 	"llama-warden/estimator/planner"
+	"llama-warden/internal/hostmem"
 	"llama-warden/internal/llama"
+	"llama-warden/logparse"
 	"llama-warden/supervisor/child"
 	"llama-warden/supervisor/diagnosis"
 	"llama-warden/supervisor/gateway"
+	"llama-warden/supervisor/ledger"
 	"llama-warden/supervisor/probe"
 	"llama-warden/supervisor/stall"
 )
@@ -27,17 +26,18 @@ const (
 // server is one run of llama-server, and what has been seen of it.
 type server struct {
 	*child.Process
-	memory
+	ledger *ledger.Ledger
 
 	launch llama.Launch // as it was started
 	shown  []string     // its flags, for people
 	client *probe.Client
 
-	ready   bool
-	readyAt time.Time
-	verdict *diagnosis.Diagnosis // set when the warden killed it for a failure
-	effort  uint64
-	noticed map[notice]bool
+	slotContext int // as it reports it; 0 until it has
+	ready       bool
+	readyAt     time.Time
+	verdict     *diagnosis.Diagnosis // set when the warden killed it for a failure
+	effort      uint64
+	noticed     map[notice]bool
 
 	watch        stall.Watch
 	pulses       chan pulse
@@ -55,17 +55,17 @@ const (
 	silenceNotice
 )
 
-func newServer(p *child.Process, launch llama.Launch, socket string, r planner.Request, plan planner.Plan, before sample) *server {
+func newServer(p *child.Process, launch llama.Launch, socket string, shown []string, account *ledger.Ledger) *server {
 	s := &server{
-		Process: p, launch: launch, shown: plan.Launch.RedactedArgs(), client: probe.New(socket, launch.Service),
-		memory:  newMemory(before),
+		Process: p, launch: launch, shown: shown, client: probe.New(socket, launch.Service),
+		ledger:  account,
 		watch:   stall.Watch{AnswersWhileDecoding: launch.Build.Has(llama.SlotsDuringDecode) || !launch.Build.Knows(llama.SlotsDuringDecode)},
 		pulses:  make(chan pulse, 1),
 		noticed: map[notice]bool{},
 	}
-	s.mute = !s.client.HasPulse()
+	// A server that is waking answers nothing, and only its log tells that from a hang.
+	s.mute = !s.client.HasPulse() || launch.Service.Sleeps && launch.Service.LogsDisabled
 	s.probes, s.cancelProbes = context.WithCancel(context.Background())
-	s.predict(r, plan)
 	return s
 }
 
@@ -96,31 +96,25 @@ func (s *server) awaitLoaded(ctx context.Context) (struct{}, error) {
 	return struct{}{}, nil
 }
 
-// An inspection is what a loaded server says of itself.
-type inspection struct {
-	props  probe.Props
-	warmed int // tokens evaluated to bring on its first-use allocations
-}
-
 // inspector returns the work of inspecting the server, to be run beside the loop.
 // Only a GPU has first-use allocations that can fail, so a server without one is not warmed up.
-func (s *server) inspector() func(context.Context) (inspection, error) {
-	client, spec, router := s.client, s.launch.Spec, s.launch.Service.Router
-	warmUp := spec.Warmup && len(s.devices) > 0
-	return func(ctx context.Context) (found inspection, err error) {
-		if router {
-			return found, nil
-		}
+func (s *server) inspector() func(context.Context) (ledger.Inspection, error) {
+	spec := s.launch.Spec
+	warmUp := spec.Warmup && len(s.ledger.Cards()) > 0
+	return func(ctx context.Context) (ledger.Inspection, error) {
 		ctx, cancel := context.WithTimeout(ctx, warmUpDeadline)
 		defer cancel()
-		if found.props, err = client.Props(ctx); err != nil || !warmUp {
-			return found, err
+		props, err := s.client.Props(ctx)
+		found := ledger.Inspection{SlotContext: props.Defaults.SlotContext, Slots: props.Slots}
+		if err == nil && warmUp {
+			const spare = 8 // for special tokens and the answer
+			tokens := max(min(spec.UBatch, spec.Batch, found.SlotContext-spare), 1)
+			if err = s.client.WarmUp(ctx, tokens, spec.Embeddings); err == nil {
+				found.Warmed = tokens
+			}
 		}
-		const spare = 8 // for special tokens and the answer
-		tokens := max(min(spec.UBatch, spec.Batch, found.props.Defaults.SlotContext-spare), 1)
-		if err = client.WarmUp(ctx, tokens, spec.Embeddings); err == nil {
-			found.warmed = tokens
-		}
+		log := s.Log()
+		found.Devices = log.Devices()
 		return found, err
 	}
 }
@@ -128,6 +122,16 @@ func (s *server) inspector() func(context.Context) (inspection, error) {
 func (s *server) markReady() {
 	s.MarkReady()
 	s.ready, s.readyAt = true, time.Now()
+}
+
+// noteProgress gives the watch the signs of life that cost nothing. Waking from sleep is a load, and has no limit.
+func (s *server) noteProgress(now time.Time, activity gateway.Activity) {
+	log := s.Log()
+	asleep, _ := log.Sleeps()
+	if s.launch.Service.Sleeps && (asleep || log.Phase() == logparse.Loading) {
+		s.watch.Excuse(now)
+	}
+	s.watch.Observe(now, activity.InFlight > 0, activity.Progress+log.Progress())
 }
 
 type pulse struct {
@@ -153,52 +157,24 @@ func (s *server) notePulse(p pulse) {
 }
 
 // observe takes in a sample, unless the server may have given up its memory by then.
-func (s *server) observe(fresh sample, activity gateway.Activity, policy planner.Policy) {
+func (s *server) observe(fresh ledger.Sample, busy bool, policy planner.Policy) {
+	log := s.Log()
+	anonymous, _ := hostmem.Anonymous(s.PID()) // zero stands for unknown
 	if !s.Dying() {
-		s.memory.observe(fresh, s.Process, activity, policy, s.ready)
+		s.ledger.Observe(fresh, ledger.Server{Ready: s.ready, Busy: busy, Owns: s.Owns, Log: &log, Anonymous: anonymous}, policy)
 	}
 }
 
 // diagnose says why the server, which has exited, did so.
-func (s *server) diagnose(activity gateway.Activity, after sample) diagnosis.Diagnosis {
+func (s *server) diagnose(activity gateway.Activity, after ledger.Sample) diagnosis.Diagnosis {
 	if s.verdict != nil {
 		return *s.verdict
 	}
-	found := diagnosis.Diagnose(diagnosis.Evidence{
-		Exit: s.Exit(), WasReady: s.ready, Busy: activity.InFlight+activity.Held > 0 || !s.ready,
-		Log: s.Log(), Devices: s.evidence(after), OOMKills: s.oomKills(after),
-	})
+	e := s.ledger.Evidence(after)
+	e.Exit, e.Log, e.WasReady, e.Busy = s.Exit(), s.Log(), s.ready, activity.InFlight+activity.Held > 0 || !s.ready
+	found := diagnosis.Diagnose(e)
 	if found.Cause == diagnosis.Benign { // an orderly exit, but not one that the warden asked for
 		found.Cause, found.Reason = diagnosis.Killed, "something else told it to stop"
 	}
 	return found
-}
-
-func (s *server) fellBackToCPU() bool {
-	log := s.Log()
-	return log.FellBackToCPU()
-}
-
-// summary completes the line that says that the server is ready.
-func (s *server) summary() string {
-	var parts []string
-	if s.slotContext > 0 {
-		parts = append(parts, fmt.Sprintf("prompts up to %s tokens", humanize.Comma(int64(s.slotContext))))
-	}
-	for _, d := range s.devices {
-		if d.known && d.Peak() > 0 {
-			parts = append(parts, fmt.Sprintf("%s peaks at %s of %s", d.Device.Name, d.Peak().Figure(), d.card.Free+d.share.Used))
-		}
-	}
-	if len(parts) == 0 {
-		return ""
-	}
-	return ": " + strings.Join(parts, ", ")
-}
-
-// adopt corrects the picture of the server by what it says of itself.
-func (s *server) adopt(found inspection, latest sample) {
-	log := s.Log()
-	s.remap(log.Devices(), latest)
-	s.memory.adopt(found)
 }

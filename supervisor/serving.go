@@ -34,17 +34,17 @@ func (s *supervisor) serving() (step, error) {
 	}
 	idle := activity.InFlight+activity.Held == 0 && now.Sub(activity.LastActive) >= idleAfter
 
-	switch leak := s.server.worstLeak(s.settings.Poll); {
-	case leak.urgency > drift.WhenIdle || leak.urgency == drift.WhenIdle && idle:
+	switch leak := s.server.ledger.WorstLeak(s.settings.Poll); {
+	case leak.Urgency > drift.WhenIdle || leak.Urgency == drift.WhenIdle && idle:
 		s.Log.Warn(leak.String() + "; restarting now")
 		s.record.Lessons = s.record.Lessons.AfterLeak()
 		s.planned = false
-		return s.replace(because(diagnosis.Leak, "%s drifted by %s", leak.place, leak.Bytes))
-	case leak.urgency == drift.WhenIdle && s.server.firstNotice(leakNotice):
+		return s.replace(because(diagnosis.Leak, fmt.Sprintf("%s drifted by %s", leak.Place, leak.Drift.Bytes)))
+	case leak.Urgency == drift.WhenIdle && s.server.firstNotice(leakNotice):
 		s.Log.Warn(leak.String() + "; restarting when idle")
 	}
-	if s.server.outgrows() && s.server.firstNotice(crowdedNotice) {
-		s.Log.Warn("a full context no longer fits because " + s.shortage("", s.server.tightest(), "its room has been taken").private)
+	if s.server.ledger.Outgrows() && s.server.firstNotice(crowdedNotice) {
+		s.Log.Warn("a full context no longer fits because " + because("", "the server has outgrown its plan").blaming(s.server.ledger.Crowding()).private)
 	}
 	if s.plan.Degraded && s.restoreIsDue(now, idle, activity.InFlight == 0) {
 		s.planned = false
@@ -56,13 +56,13 @@ func (s *supervisor) serving() (step, error) {
 // checkProgress finds the failures of a server that is still alive.
 func (s *supervisor) checkProgress(now time.Time, activity gateway.Activity) (failure diagnosis.Diagnosis, failed bool) {
 	watch, timeout := &s.server.watch, s.settings.HangTimeout
-	watch.Observe(now, activity.InFlight > 0, activity.Progress+s.server.logProgress)
+	s.server.noteProgress(now, activity)
 	silence := watch.Silence(now)
 	switch {
 	case watch.Hung(now, timeout):
 		return diagnosis.Diagnosis{Cause: diagnosis.Hang, Reason: "it made no progress for " + status.Roughly(silence)}, true
 	case activity.ComputeErrors >= maxComputeErrors:
-		return crashed("it answered %d requests in a row with a compute error", activity.ComputeErrors), true
+		return crashed("it answered several requests in a row with a compute error"), true
 	case !activity.Unreachable.IsZero() && now.Sub(activity.Unreachable) >= unreachableGrace:
 		return crashed("it no longer accepts connections"), true
 	case !s.server.mute:
@@ -75,8 +75,8 @@ func (s *supervisor) checkProgress(now time.Time, activity gateway.Activity) (fa
 	return failure, false
 }
 
-func crashed(format string, args ...any) diagnosis.Diagnosis {
-	return diagnosis.Diagnosis{Cause: diagnosis.Crash, Reason: fmt.Sprintf(format, args...)}
+func crashed(reason string) diagnosis.Diagnosis {
+	return diagnosis.Diagnosis{Cause: diagnosis.Crash, Reason: reason}
 }
 
 // condemn kills a server that has failed without exiting. Recovery follows as for any other death.
@@ -94,7 +94,7 @@ func (s *supervisor) replace(why cause) (step, error) {
 	s.Gateway.Hold()
 	drained, deadline := s.Gateway.Drained(), time.Now().Add(s.settings.DrainTimeout)
 	idle := false
-	for !idle && time.Now().Before(deadline) && s.server.worstLeak(s.settings.Poll).urgency < drift.Now {
+	for !idle && time.Now().Before(deadline) && s.server.ledger.WorstLeak(s.settings.Poll).Urgency < drift.Now {
 		var err error
 		if _, idle, err = next(s, drained); err != nil {
 			return nil, err

@@ -13,7 +13,6 @@ package supervisor
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"time"
 
@@ -28,7 +27,6 @@ import (
 	"llama-warden/internal/status"
 	"llama-warden/internal/survey"
 	"llama-warden/internal/systemd"
-	"llama-warden/supervisor/diagnosis"
 	"llama-warden/supervisor/gateway"
 	"llama-warden/supervisor/turn"
 )
@@ -81,8 +79,9 @@ type intent struct {
 	request planner.Request // the facts behind plan
 	plan    planner.Plan
 	planned bool          // false when the facts have changed since
-	asked   *planner.Plan // the first plan that served; nil until one has
-	memory  *state.File   // nil until it has been read
+	asked   *planner.Plan // what a recovery starts from: the first plan that served or ran out of memory
+	served  bool
+	memory  *state.File // nil until it has been read
 	record  state.Record
 }
 
@@ -112,7 +111,7 @@ func Run(c Config) error {
 		Config:   c,
 		surveyor: &survey.Surveyor{GPUs: c.GPUs, CacheDir: c.Settings.StateDir},
 		ticker:   time.NewTicker(time.Second),
-		sampler:  newSampler(c.GPUs),
+		sampler:  sampler{results: make(chan reading, 1)},
 		account:  newAccount(),
 	}
 	defer s.ticker.Stop()
@@ -179,16 +178,4 @@ func (s *supervisor) shutDown(line string) {
 			s.Log.Debug("not waiting for the server, which has been killed", "reason", err)
 		}
 	}
-}
-
-// A cause is why a server was replaced.
-type cause struct {
-	kind diagnosis.Cause
-	// Reason completes "because ...". The private one may name other processes.
-	reason, private string
-}
-
-func because(kind diagnosis.Cause, format string, args ...any) cause {
-	reason := fmt.Sprintf(format, args...)
-	return cause{kind, reason, reason}
 }

@@ -38,7 +38,7 @@ type Watch struct {
 func (w *Watch) Observe(now time.Time, busy bool, signs uint64) {
 	if signs != w.signs {
 		w.signs = signs
-		w.progress(now)
+		w.Excuse(now)
 	}
 	// Clients that give up do not cure a hang, so the silence goes on without them.
 	switch working := busy || w.asking || w.stuck; {
@@ -64,7 +64,7 @@ func (w *Watch) Answered(now time.Time, pulse probe.Pulse) {
 	w.idle = !pulse.Working && !pulse.Asleep
 	w.asking, w.counters = false, pulse.Counters
 	if !w.stuck && !w.idle {
-		w.progress(now)
+		w.Excuse(now)
 	}
 }
 
@@ -92,7 +92,8 @@ func (w *Watch) Hung(now time.Time, timeout time.Duration) bool {
 	return (w.asking || w.stuck || w.idle) && w.Silence(now) >= w.Limit(timeout)
 }
 
-func (w *Watch) progress(now time.Time) {
+// Excuse ends the present silence, as progress does.
+func (w *Watch) Excuse(now time.Time) {
 	w.slowest = max(w.slowest, w.Silence(now))
 	w.stuck, w.idle = false, false
 	if !w.since.IsZero() {

@@ -19,7 +19,7 @@ import (
 )
 
 // hungry is a launch whose pool grows by half a gigabyte as its context fills.
-const hungry = "-c 16384 -np 1 -fa off -ngl 99 --warden-poll 100ms "
+const hungry = "-c 16384 -np 1 -ub 512 -fa off -ngl 99 --warden-poll 100ms "
 
 func TestANeighbourDegradesTheServerUntilItLeaves(t *testing.T) {
 	t.Parallel()
