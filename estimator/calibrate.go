@@ -91,12 +91,12 @@ func (c *calibration) apply(f Footprint, spec llama.Spec, doubted term) Footprin
 	}
 	for i := range f.Devices {
 		u := &f.Devices[i]
+		if doubted == 0 && u.Device.Backend == CUDA {
+			continue
+		}
 		r, measured := c.devices[u.Device.Name]
 		if !measured {
 			r = c.overall
-		}
-		if doubted == 0 && u.Device.Backend == CUDA {
-			continue
 		}
 		if doubted&(weights|caches) != 0 {
 			u.Model, u.KV = scaled(u.Model, r.model, c.overall.model), scaled(u.KV, r.kv, c.overall.kv)

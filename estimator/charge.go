@@ -35,7 +35,8 @@ func (r *run) chargeWeights() {
 		}
 		size := onDevice(w.Tensor)
 		if w.Layer != model.InputLayer && home == r.Layers[w.Layer] {
-			if r.layers[w.Layer].Bytes += bytesize.Bytes(size); w.Expert {
+			r.layers[w.Layer].Bytes += bytesize.Bytes(size)
+			if w.Expert {
 				r.layers[w.Layer].Experts += bytesize.Bytes(size)
 			}
 		}
@@ -43,7 +44,8 @@ func (r *run) chargeWeights() {
 			r.chargeSlices(w, sizes)
 			continue
 		}
-		if sizes[home] += size; w.Layer < r.Blocks() {
+		sizes[home] += size
+		if w.Layer < r.Blocks() {
 			r.accounts[home].blocks += bytesize.Bytes(size)
 		}
 	}
@@ -89,29 +91,33 @@ func (r *run) chargeContext(outputs int64, main bool) {
 		r.ledger.summary.Invalid = reason
 	}
 	r.chargeCaches()
+	s := r.scheduler()
+	r.chargeCompute(s, outputs)
+	r.chargePools(s, main)
+}
+
+func (r *run) chargeCompute(s ggml.Scheduler, outputs int64) {
 	if r.ledger.allLogits {
 		outputs = r.MicroBatch
 	}
-	s, sample := r.scheduler(), r.Sample()
-	if s.Pipelined && r.Flash && r.flashUnsupported {
-		sample = r.All() // every trip to the CPU and back leaves copies that last
-	}
 	r.ledger.pipelined = r.ledger.pipelined || s.Pipelined
-	reservation := r.Reservation(outputs)
-	buffers := r.Reserve(s, reservation, sample)
-	for i, a := range r.accounts {
-		a.buffer(&a.Compute, buffers.At(ggml.Place(i)), r.copies)
+	blocks := r.Sample()
+	if s.Pipelined && r.Flash && r.flashUnsupported {
+		blocks = r.All() // every trip to the CPU and back leaves copies that last
 	}
-	r.ledger.summary.Host.Compute += r.copies * bytesize.Bytes(buffers.At(ggml.Host))
-
+	reservation := r.Reservation(outputs)
+	reserved := r.Reserve(s, reservation, blocks)
+	served := reserved
 	// A graph of another form is allocated afresh, and its holes can add up to more.
 	if reservation.Unpinned || r.Recurrent() || !r.Pinned || r.overridden() {
-		served := r.Reserve(s, r.Prompt(1, math.MaxInt32), sample)
-		for i, a := range r.accounts {
-			a.Scratch += r.copies * bytesize.Bytes(max(served.At(ggml.Place(i))-buffers.At(ggml.Place(i)), 0))
-		}
+		served = r.Reserve(s, r.Prompt(1, math.MaxInt32), blocks)
 	}
-	r.chargePools(s, main)
+	for i, a := range r.accounts {
+		place := ggml.Place(i)
+		a.buffer(&a.Compute, reserved.At(place), r.copies)
+		a.Scratch += r.copies * bytesize.Bytes(max(served.At(place)-reserved.At(place), 0))
+	}
+	r.ledger.summary.Host.Compute += r.copies * bytesize.Bytes(reserved.At(ggml.Host))
 }
 
 func (r *run) chargeCaches() {
@@ -125,14 +131,15 @@ func (r *run) chargeCaches() {
 		if r.layers != nil {
 			r.layers[i].Bytes += bytesize.Bytes(cache.Bytes())
 		}
-		for j := range sums {
-			switch {
-			case r.spec.SplitMode == llama.SplitTensor:
-				sums[j].Full += int64(float64(cache.Bytes()) * float64(r.shares[j]))
-			case j == int(place):
-				sums[j] = model.Cache{Full: sums[j].Full + cache.Full, Window: sums[j].Window + cache.Window, State: sums[j].State + cache.State}
+		if r.spec.SplitMode == llama.SplitTensor {
+			for j, share := range r.shares {
+				sums[j].Full += int64(float64(cache.Bytes()) * float64(share))
 			}
+			continue
 		}
+		sums[place].Full += cache.Full
+		sums[place].Window += cache.Window
+		sums[place].State += cache.State
 	}
 	for i, a := range r.accounts {
 		for _, size := range [...]int64{sums[i].Full, sums[i].Window, sums[i].State} {

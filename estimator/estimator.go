@@ -6,6 +6,7 @@
 package estimator
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"slices"
@@ -137,9 +138,7 @@ func (l *ledger) chargeDraft(m *loaded, spec llama.Spec, main *run, predicts boo
 	spec.GPULayers, spec.Devices, spec.Overrides, spec.CPUExperts = d.GPULayers, d.Devices, d.Overrides, nil
 	spec.CacheK, spec.CacheV, spec.Context = d.CacheK, d.CacheV, int(main.Total)
 	if !l.build.Has(llama.DraftSharesContext) {
-		if spec.Context = d.Context; d.Context <= 0 {
-			spec.Context = int(main.SlotCells)
-		}
+		spec.Context = cmp.Or(d.Context, int(main.SlotCells))
 		spec.Slots, spec.Batch, contexts = 1, int(main.SlotCells), main.Slots
 	}
 	draft := l.place(m, spec, predicts)

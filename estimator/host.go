@@ -45,7 +45,8 @@ func (r *run) repacks(w *model.Weight) bool {
 func (l *ledger) chargeHost(main *run) {
 	host, spec := &l.summary.Host, main.spec
 	// Compute buffers are left out: a page costs nothing until a batch reaches it.
-	if host.Certain = host.Model - l.repacked; l.doubted&caches == 0 {
+	host.Certain = host.Model - l.repacked
+	if l.doubted&caches == 0 {
 		host.Certain += host.KV
 	}
 

@@ -80,7 +80,8 @@ func (l *ledger) chargePool(a *account, pool, sure *cuda.Pool, ramp cuda.Ramp, c
 	a.Scratch += count * bytesize.Bytes(size)
 	a.Unlikely += count * bytesize.Bytes(size-sureSize)
 	if pool.UsesCuBLAS() && a.Device.usesCUDACode() {
-		if a.CuBLAS += count * cuBLASPrior; !sure.UsesCuBLAS() {
+		a.CuBLAS += count * cuBLASPrior
+		if !sure.UsesCuBLAS() {
 			a.Unlikely += count * cuBLASPrior
 		}
 	}

@@ -57,7 +57,8 @@ func (t *tracer) attention(x *ggml.Tensor) *ggml.Tensor {
 		k, v = q, q
 	} else {
 		q, k = t.linear("attn_q", x), t.linear("attn_k", x)
-		if v = k; t.parts.has("attn_v") {
+		v = k
+		if t.parts.has("attn_v") {
 			v = t.linear("attn_v", x)
 		}
 	}
@@ -74,7 +75,8 @@ func (t *tracer) attention(x *ggml.Tensor) *ggml.Tensor {
 
 	q = t.positioned("attn_q_norm", q, b.heads)
 	k = t.positioned("attn_k_norm", k, b.kvHeads)
-	if v = t.heads(v, b.value, b.kvHeads); t.arch.has(normedValues) {
+	v = t.heads(v, b.value, b.kvHeads)
+	if t.arch.has(normedValues) {
 		v = g.Map(v)
 	}
 	if b.cache != t.layer {
@@ -191,7 +193,8 @@ func (t *tracer) cached(in *cacheInputs, k, v *ggml.Tensor) (keys, values *ggml.
 	g, b, place := t.g, t.block, t.CachePlace(t.block.cache)
 	keys = g.Resident(t.TypeK, ggml.Dims(b.key, in.cells, b.kvHeads, in.streams), place)
 	keys.Cells = in.cells
-	if values = keys; !t.keysOnly {
+	values = keys
+	if !t.keysOnly {
 		values = g.Resident(t.TypeV, ggml.Dims(b.value, in.cells, b.kvHeads, in.streams), place)
 		values.Cells = in.cells
 	}
@@ -232,11 +235,13 @@ func (t *tracer) plainAttention(q, k, v, mask *ggml.Tensor) *ggml.Tensor {
 	scores := g.MulMat(k, q)
 	scores.Precise = true
 	scores = g.Map(scores, mask, t.weight("attn_sinks"))
-	if v = g.Transpose(v); !t.transposed || t.keysOnly || t.arch.has(encoder) {
+	v = g.Transpose(v)
+	if !t.transposed || t.keysOnly || t.arch.has(encoder) {
 		v = g.Copy(v)
 	}
 	y := t.linear("attn_v_b", g.MulMat(v, scores))
-	if y = g.Copy(g.View(y, y.Shape[0]*y.Shape[2], t.tokens)); !t.offload {
+	y = g.Copy(g.View(y, y.Shape[0]*y.Shape[2], t.tokens))
+	if !t.offload {
 		y.Pin(ggml.Host)
 	}
 	return y

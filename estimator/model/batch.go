@@ -47,7 +47,8 @@ func (c *Context) Prompt(slots, depth int64) Batch {
 			b.Sequences = 1 // sequences that share a cache are not told apart
 		}
 	}
-	if b.Tokens = max(min(c.MicroBatch/b.Sequences, c.SlotTokens()), 1); c.embeddings {
+	b.Tokens = max(min(c.MicroBatch/b.Sequences, c.SlotTokens()), 1)
+	if c.embeddings {
 		b.Outputs = b.Tokens * b.Sequences
 	}
 	return b

@@ -43,15 +43,18 @@ func (m *Model) NewContext(spec llama.Spec) *Context {
 	c.transposed = spec.FlashAttn == llama.Off || !m.AllowsFlash()
 	c.embeddings = spec.Embeddings
 	c.FusedDelta = m.build.Has(llama.FusedDeltaNet) && slices.ContainsFunc(m.blocks, func(b block) bool { return b.mixer == deltaNet })
-	if c.Total = int64(spec.Context); c.Total <= 0 {
+	c.Total = int64(spec.Context)
+	if c.Total <= 0 {
 		c.Total = max(m.TrainContext, 1)
 	}
 	c.MicroBatch = c.microBatch(spec)
-	if c.Streams = c.Slots; spec.UnifiedKV || !m.build.Has(llama.UnifiedKVOptional) {
+	c.Streams = c.Slots
+	if spec.UnifiedKV || !m.build.Has(llama.UnifiedKVOptional) {
 		c.Streams = 1
 	}
 	c.sizeCaches()
-	if c.rewinds = spec.SWAFull || !m.build.Has(llama.SlidingWindowCache); c.rewinds {
+	c.rewinds = spec.SWAFull || !m.build.Has(llama.SlidingWindowCache)
+	if c.rewinds {
 		c.windowCells = c.cells
 	}
 	return c
@@ -65,7 +68,8 @@ func cacheType(name string) gguf.Type {
 }
 
 func (c *Context) microBatch(spec llama.Spec) int64 {
-	batch := int64(spec.Batch)
+	const largest = 1 << 20 // far more than any card could compute, and small enough to multiply
+	batch := min(int64(spec.Batch), largest)
 	if c.Causal() {
 		batch = min(batch, c.Total)
 	}

@@ -49,7 +49,8 @@ func (t *tracer) mixture(x, routing *ggml.Tensor) *ggml.Tensor {
 	g, width, tokens := t.g, x.Shape[0], x.Shape[1]
 	chosen, shares := t.route(routing)
 	g.Expand(shares)
-	if x = g.Reshape(x, width, 1, tokens); t.arch.has(weighsFirst) {
+	x = g.Reshape(x, width, 1, tokens)
+	if t.arch.has(weighsFirst) {
 		x = g.Map(g.Apply(ggml.Fresh, ggml.Dims(width, t.experts, tokens), x), shares)
 	}
 
@@ -62,7 +63,8 @@ func (t *tracer) mixture(x, routing *ggml.Tensor) *ggml.Tensor {
 	default:
 		y = t.activate(t.expert("ffn_up_exps", x, chosen), inner)
 	}
-	if y = t.expert("ffn_down_exps", y, chosen); !t.arch.has(weighsFirst) {
+	y = t.expert("ffn_down_exps", y, chosen)
+	if !t.arch.has(weighsFirst) {
 		y = g.Map(y, shares)
 	}
 	g.Expand(y)

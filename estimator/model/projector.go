@@ -54,7 +54,8 @@ func LoadProjector(file *gguf.File, build llama.Build) []*Encoder {
 				m.global.add(name, m.keep(Weight{Tensor: &file.Tensors[i]}))
 			}
 		}
-		if m.width = m.number("embedding_length", 0); m.width == 0 {
+		m.width = m.number("embedding_length", 0)
+		if m.width == 0 {
 			continue
 		}
 		e := &Encoder{model: m, Reserved: audioPositions, Largest: audioPositions, heads: max(m.number("attention.head_count", 1), 1)}
@@ -97,7 +98,8 @@ func (e *Encoder) Trace(g *ggml.Graph, positions int64, flash bool, place ggml.P
 	}
 	var mask *ggml.Tensor
 	if e.windowed {
-		if mask = g.Input(gguf.F32, ggml.Dims(positions, positions)); flash {
+		mask = g.Input(gguf.F32, ggml.Dims(positions, positions))
+		if flash {
 			mask = g.Cast(mask, gguf.F16)
 		}
 	}

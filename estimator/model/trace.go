@@ -40,7 +40,8 @@ func (c *Context) Trace(g *ggml.Graph, batch Batch, blocks []int) {
 	if t.parts.has("altup_unembd_proj") {
 		x = t.mergeStreams(x)
 	}
-	if x = t.norm("output_norm", x); late || len(blocks) == 0 {
+	x = t.norm("output_norm", x)
+	if late || len(blocks) == 0 {
 		x.Keep()
 		x = g.GetRows(x, t.outputRows)
 	}
@@ -48,7 +49,8 @@ func (c *Context) Trace(g *ggml.Graph, batch Batch, blocks []int) {
 	if !c.arch.has(encoder) {
 		g.Expand(t.linear("output", x))
 	}
-	if g.Expand(x); c.embeddings {
+	g.Expand(x)
+	if c.embeddings {
 		g.Expand(t.pool(x))
 	}
 }
@@ -250,7 +252,8 @@ func (t *tracer) norm(name string, x *ggml.Tensor) *ggml.Tensor {
 		x = t.g.Map(x)
 	}
 	t.pin(x)
-	if x = t.g.Map(x, t.tensor(p.weight)); p.bias != nil {
+	x = t.g.Map(x, t.tensor(p.weight))
+	if p.bias != nil {
 		x = t.g.Map(x, t.tensor(p.bias))
 	}
 	return x
