@@ -25,7 +25,7 @@ func (s solver) choose() (candidate, bool) {
 			return s.sizeCaches(c), true
 		}
 	}
-	return s.sizeCaches(s.place(s.modest(typed).spec)), false
+	return s.place(s.modest(typed).spec), false
 }
 
 // chooseFor gives up an unset context first, as the server's own --fit does, then experts, then
@@ -52,11 +52,12 @@ func (s solver) chooseFor(typed candidate) (candidate, bool) {
 	}
 	spec := typed.spec
 	spec.GPULayers, spec.CPUExperts = c.spec.GPULayers, c.spec.CPUExperts
-	moves := append([]move{func(*llama.Spec) {}}, contextMoves(typed, floor, contextUnit)...)
-	if c, ok := s.mildest(spec, moves, good); ok || s.margin > 0 {
+	c, ok := s.mildest(spec, contextMoves(typed, floor, contextUnit), good)
+	if ok || s.margin > 0 {
 		return c, ok
 	}
-	return s.narrow(s.estimate(moves[len(moves)-1].on(spec)))
+	c.spec.TensorSplit = spec.TensorSplit
+	return s.narrow(c)
 }
 
 // makeRoom finds room for a typed context.

@@ -22,7 +22,7 @@ func Decide(r Request) Plan {
 	mayDegrade := r.Policy.Mode == Fit || r.Lessons.Failed
 	switch {
 	case s.fitKnowsBetter(chosen):
-		return s.guess(chosen, 0)
+		return s.guess(s.sizeCaches(chosen), 0)
 	case ok && (!mayDegrade || s.safe(chosen)):
 		return s.accept(s.estimate(r.Launch.Spec), chosen)
 	}
@@ -30,12 +30,11 @@ func Decide(r Request) Plan {
 	innocent := s.vacated()
 	innocent.Lessons = s.Lessons.withoutFailures()
 	asked, fitsAlone := innocent.choose()
-	asked = s.estimate(asked.spec)
 	if mayDegrade {
-		return s.recover(asked, 0)
+		return s.recover(s.estimate(innocent.sizeCaches(asked).spec), 0)
 	}
 	p := s.refuse(s.modest(s.estimate(r.Launch.Spec)), asked.spec, fitsAlone)
-	_, p.Shortfall.Degradable = s.descent(asked, 0).solve()
+	p.Shortfall.Degradable = s.descent(s.estimate(asked.spec), 0).possible()
 	return p
 }
 

@@ -46,21 +46,20 @@ func (d descent) solve() (candidate, bool) {
 		return best, false
 	}
 	for i := range slices.Backward(path) {
-		taken := path[i].depth
-		fitsAt := func(depth int) bool {
+		best, path[i].depth, _ = d.least(path[i].depth, d.fits, func(depth int) candidate {
 			path[i].depth = depth
-			c := d.place(d.specAt(path))
-			if d.fits(c) {
-				best, taken = c, depth
-			}
-			return d.fits(c)
-		}
-		if taken > 0 && !fitsAt(0) {
-			sort.Search(taken-1, func(n int) bool { return fitsAt(n + 1) })
-		}
-		path[i].depth = taken
+			return d.place(d.specAt(path))
+		})
 	}
 	return best, true
+}
+
+// possible reports whether solve would succeed, for much less work.
+func (d descent) possible() bool {
+	path := d.path()
+	d.descend(path)
+	d.margin, d.caution = 0, 0
+	return d.fits(d.place(d.specAt(path)))
 }
 
 func (d descent) path() []foothold {

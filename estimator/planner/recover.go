@@ -21,7 +21,7 @@ func Recover(r Request, asked Plan, waiting int) Plan {
 	case asked.LeftToFit:
 		hunch, _ := s.choose()
 		if s.fitKnowsBetter(hunch) {
-			return s.guess(hunch, waiting)
+			return s.guess(s.sizeCaches(hunch), waiting)
 		}
 		return Decide(r) // the doubt is gone, and nothing was chosen yet
 	}
@@ -41,7 +41,7 @@ func (s solver) recover(asked candidate, waiting int) Plan {
 	}
 	if !ok {
 		empty := s.vacated()
-		_, fitsAlone := empty.descent(empty.estimate(asked.spec), waiting).solve()
+		fitsAlone := empty.descent(empty.estimate(asked.spec), waiting).possible()
 		if !fitsAlone && waiting > 0 {
 			return s.recover(asked, 0) // that request can never be served, and must not stop the rest
 		}

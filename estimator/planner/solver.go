@@ -3,7 +3,6 @@ package planner
 import (
 	"fmt"
 	"slices"
-	"sort"
 
 	"llama-warden/estimator"
 	"llama-warden/internal/bytesize"
@@ -96,41 +95,3 @@ func (c candidate) guessed() bool {
 	})
 }
 
-// A move edits a spec. Moves come in lists, from the mildest to the most drastic, and each
-// starts from the same spec.
-type move func(*llama.Spec)
-
-func (m move) on(spec llama.Spec) llama.Spec {
-	m(&spec)
-	return spec
-}
-
-// movesTo makes a move of each value.
-func movesTo[Value any](values []Value, set func(*llama.Spec, Value)) []move {
-	moves := make([]move, len(values))
-	for i, value := range values {
-		moves[i] = func(spec *llama.Spec) { set(spec, value) }
-	}
-	return moves
-}
-
-// mildest finds by bisection the first of moves whose result is good. If none is, it returns
-// the result of the last.
-func (s solver) mildest(from llama.Spec, moves []move, good func(candidate) bool) (best candidate, found bool) {
-	if len(moves) == 0 {
-		best = s.place(from)
-		return best, good(best)
-	}
-	last := len(moves) - 1
-	if best = s.place(moves[last].on(from)); !good(best) {
-		return best, false
-	}
-	sort.Search(last, func(i int) bool {
-		c := s.place(moves[i].on(from))
-		if good(c) {
-			best = c
-		}
-		return good(c)
-	})
-	return best, true
-}
