@@ -32,6 +32,7 @@ const (
 func inGuest(t *testing.T) {
 	rig.Patience = 3 * time.Minute
 	t.Run("serves", checkServes)
+	t.Run("credential", checkCredential)
 	t.Run("slow load", checkSlowLoad)
 	t.Run("kernel OOM kill", checkOOMKill)
 	t.Run("refusal", checkRefusal)
@@ -131,6 +132,17 @@ func checkServes(t *testing.T) {
 	assert.Equal(t, "0", u.show("NRestarts"))
 	u.do("stop")
 	assert.Equal(t, "success", u.show("Result"))
+}
+
+func checkCredential(t *testing.T) {
+	require.NoError(t, os.WriteFile("/key", []byte("secret\n"), 0o600))
+	u := newUnit(t, service, "LoadCredential=key:/key")
+	configure(t, "config", tinyFlags+" --api-key-file /run/credentials/llama-warden.service/key")
+	u.do("start")
+	client := rig.Connect(t, "127.0.0.1:8080")
+	assert.ErrorContains(t, client.Prompt(20), "401")
+	client.APIKey = "secret"
+	assert.NoError(t, client.Prompt(20))
 }
 
 func checkSlowLoad(t *testing.T) {
