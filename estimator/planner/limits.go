@@ -63,8 +63,8 @@ func (s solver) slack(c candidate, i int) bytesize.Bytes {
 		if !u.Device.Certain {
 			return unlimited
 		}
-		if !lesson.Observed {
-			need = u.Certain
+		if need = u.Certain; lesson.Observed {
+			need = u.Peak() - u.Unlikely
 		}
 	}
 	for _, twin := range c.Devices {

@@ -159,13 +159,13 @@ func TestAFailureBindsADeviceThatHidesItsMemory(t *testing.T) {
 }
 
 func TestAMeasuredOverheadIsCertain(t *testing.T) {
-	r := request(t, llama8B, "-c 49152 -ngl 99", 12*gib)
+	r := request(t, llama8B, "-c 49152 -ngl 99 -ub 512", 12*gib)
 	asked := planner.Decide(r)
-	left := spare(t, r, asked.Launch)
+	left := spare(t, r, asked.Launch) + asked.Footprint.Devices[0].Unlikely
 	for excess, holds := range map[bytesize.Bytes]bool{left - mib: true, left + mib: false} {
 		r.Lessons = planner.Lessons{}.AfterObserving(asked, "CUDA0", 8*gib, 8*gib+excess)
 		assert.Equal(t, holds, asked.Holds(r))
-		assert.Equal(t, holds, planner.Decide(r).Verdict == planner.Fits)
+		assert.Equal(t, holds, planner.Decide(r).Verdict != planner.Refused)
 	}
 }
 

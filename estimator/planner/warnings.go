@@ -65,10 +65,13 @@ func (s solver) deviceWarnings(c candidate) []string {
 			found = append(found, u.Device.Name+" does not say how much memory is free")
 		case spare < 0:
 			why := "the estimate is not certain"
-			if s.Policy.Mode == Observe {
+			switch {
+			case s.Policy.Mode == Observe:
 				why = "the mode is observe"
-			} else if !u.Device.Certain {
+			case !u.Device.Certain:
 				why = "its memory can be overcommitted"
+			case -spare <= u.Unlikely:
+				why = "only some workloads need that much, such as large images or many prompts at once"
 			}
 			found = append(found, fmt.Sprintf("%s needs %s and has %s; launching because %s", u.Device.Name, available-spare, available, why))
 		case spare < s.Policy.Margin && u.Layers > 0:
