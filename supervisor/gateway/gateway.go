@@ -57,6 +57,7 @@ const (
 	clientIdle    = 2 * time.Minute
 	upstreamIdle  = time.Second // llama-server hangs up after five
 	pingInterval  = 15 * time.Second
+	watchInterval = time.Second
 	glanceTimeout = 3 * time.Second
 	farewell      = time.Second // for the last errors to reach their clients
 )
@@ -123,6 +124,9 @@ func New(c Config) (*Gateway, error) {
 
 // Serve answers clients on l. It returns nil after Close, or once l is closed.
 func (g *Gateway) Serve(l net.Listener) error {
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	go g.watch(ctx)
 	err := g.server.Serve(frontListener{l, &g.front})
 	if errors.Is(err, http.ErrServerClosed) || errors.Is(err, net.ErrClosed) {
 		return nil

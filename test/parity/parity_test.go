@@ -1,6 +1,7 @@
 package parity
 
 import (
+	"crypto/sha256"
 	"fmt"
 	"net/http"
 	"regexp"
@@ -94,6 +95,9 @@ var volatile = regexp.MustCompile(`"timings":\{[^}]*\}|"(created|created_at|comp
 
 // steady is the part of an answer that two runs of a server share.
 func steady(a answer) answer {
+	if len(a.body) > 100_000 { // the web UI
+		a.body = fmt.Sprintf("%x", sha256.Sum256([]byte(a.body)))
+	}
 	if volatile.MatchString(a.body) && a.header.Get("Content-Length") != "" {
 		a.header.Set("Content-Length", "some")
 	}

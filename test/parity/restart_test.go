@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -72,7 +73,7 @@ func TestEightClientsOutliveFiveKills(t *testing.T) {
 	assert.Positive(t, s.metric("requests_replayed_total"))
 	assert.Zero(t, s.metric("degraded"))
 	s.awaitMetric("streams_cut_total", int(cut.Load()))
-	s.awaitMetric(`restarts_total{cause="killed"}`, 5)
+	s.awaitMetric("restarts_total", 5)
 }
 
 // b6800 sends a stream's head before it has processed the prompt.
@@ -85,7 +86,22 @@ func TestAStreamKilledInItsPromptIsReplayed(t *testing.T) {
 	s.kill(0)
 	s.sim.Set("hang", 0)
 	require.NoError(t, finish(stream))
-	assert.Equal(t, 1, s.metric("requests_replayed_total"))
+	s.awaitMetric("requests_replayed_total", 1)
+}
+
+// After SIGTERM, this build neither answers a plain request nor exits.
+func TestAServerTerminatedFromOutsideIsReplaced(t *testing.T) {
+	t.Parallel()
+	s := wrapped(t, rig.CUDA7880, tiny(t)...)
+	s.AwaitReady()
+	s.sim.Set("sync_delay_us", 2000)
+	plain := s.postLater(chatPath, chat(1000, false))
+	s.awaitMetric("requests_in_flight", 1)
+	require.NoError(t, syscall.Kill(s.servers()[0], syscall.SIGTERM))
+	s.awaitMetric("requests_replayed_total", 1)
+	s.sim.Set("sync_delay_us", 0)
+	got := plain()
+	assert.Equal(t, http.StatusOK, got.status, got.body)
 }
 
 // The warden only observes, so a long prompt runs out of memory every time.

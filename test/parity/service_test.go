@@ -4,9 +4,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -14,6 +12,7 @@ import (
 	"github.com/prometheus/procfs"
 	"github.com/stretchr/testify/require"
 
+	"llama-warden/test/operator"
 	"llama-warden/test/rig"
 )
 
@@ -91,20 +90,17 @@ func (s *service) kill(n int) {
 	s.Await("the server is gone", func() bool { return !slices.Contains(s.servers(), pids[n]) })
 }
 
-// metric reads one of the warden's series, named without its prefix.
-func (s *service) metric(series string) int {
+// metric reads one of the warden's metrics, named without its prefix.
+func (s *service) metric(name string) int {
 	s.t.Helper()
-	_, page := s.Get("/warden/metrics")
-	found := regexp.MustCompile(`(?m)^llama_warden_` + regexp.QuoteMeta(series) + ` (\d+)$`).FindStringSubmatch(page)
-	require.NotNil(s.t, found, "%s is not in:\n%s", series, page)
-	value, err := strconv.Atoi(found[1])
-	require.NoError(s.t, err)
-	return value
+	value, found := operator.Watch(s.t, s.Process).Metric(name)
+	require.True(s.t, found, name)
+	return int(value)
 }
 
-func (s *service) awaitMetric(series string, want int) {
+func (s *service) awaitMetric(name string, want int) {
 	s.t.Helper()
-	s.Await(fmt.Sprint(series, " is ", want), func() bool { return s.metric(series) == want })
+	s.Await(fmt.Sprint(name, " is ", want), func() bool { return s.metric(name) == want })
 }
 
 // mustPost returns the body of a request that must succeed.
