@@ -26,17 +26,11 @@ type account struct {
 	line  string // empty while serving
 	told  string // the line that systemd has
 
-	degraded string // the notice, while it holds
-	rejected bool   // the config file is not the one in force
+	rejected bool // the config file is not the one in force
 
 	restarts  map[diagnosis.Cause]uint64
 	incidents []status.Incident
 	reloads   status.Reloads
-	warned    map[string]bool
-}
-
-func newAccount() account {
-	return account{restarts: map[diagnosis.Cause]uint64{}, warned: map[string]bool{}}
 }
 
 func (s *supervisor) enter(state status.State, line string) {
@@ -55,20 +49,12 @@ func (s *supervisor) restarted(why cause) {
 	s.account.incidents = slices.Concat([]status.Incident{latest}, s.account.incidents[:min(len(s.account.incidents), maxIncidents-1)])
 }
 
-// warnOnce keeps a warning that every restart would repeat to its first time.
-func (s *supervisor) warnOnce(warning string) {
-	if !s.account.warned[warning] {
-		s.account.warned[warning] = true
-		s.Log.Warn(warning)
-	}
-}
-
 // publish posts a snapshot of the supervisor for everyone who asks.
 func (s *supervisor) publish() {
 	now, activity, a := time.Now(), s.Gateway.Activity(), &s.account
 	snapshot := status.Snapshot{
 		At: now, Version: s.Version, PID: os.Getpid(), Address: s.Address, StateDir: s.settings.StateDir,
-		State: a.state, Since: a.since, Line: cmp.Or(a.line, a.degraded, "serving as asked"), Degraded: a.degraded != "",
+		State: a.state, Since: a.since, Line: cmp.Or(a.line, s.degraded, "serving as asked"), Degraded: s.degraded != "",
 		Asked: s.launch.RedactedArgs(),
 		Requests: status.Requests{
 			InFlight: activity.InFlight, Held: activity.Held,

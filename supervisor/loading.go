@@ -6,8 +6,6 @@ import (
 	"errors"
 	"io/fs"
 	"os"
-	"reflect"
-	"slices"
 	"strings"
 	"time"
 
@@ -90,7 +88,7 @@ func (s *supervisor) checking() (step, error) {
 		// A server that has served is kept when there is nothing better, as in planning.
 		better := s.replan(request)
 		hopeless := better.Verdict == planner.Refused && !better.Shortfall.HeldByOthers && s.served
-		if !hopeless && (better.Verdict == planner.Refused || !sameLaunch(better, s.plan)) {
+		if !hopeless && (better.Verdict == planner.Refused || !sameLaunch(better.Launch, s.plan.Launch)) {
 			s.planned = false
 			s.remember()
 			return s.replace(because(status.Replan, "the loaded server leaves too little room for a full context").blaming(s.server.ledger.Crowding()))
@@ -120,6 +118,9 @@ func (s *supervisor) estimateDownload() error {
 func (s *supervisor) opening() (step, error) {
 	s.turn.Release()
 	s.server.markReady()
+	if _, err := s.sampleNow(); err != nil { // drift is measured from here
+		return nil, err
+	}
 	gateway, connections := s.Gateway, max(s.server.launch.Service.HTTPThreads-probeThreads, 1)
 	lost, err := await(s, func(ctx context.Context) ([]string, error) { return gateway.Open(ctx, connections) })
 	if interrupted(err) {
@@ -135,7 +136,7 @@ func (s *supervisor) opening() (step, error) {
 		s.Log.Warn("lost in the restart: " + strings.Join(lost, "; "))
 	}
 	if log := s.server.Log(); log.FellBackToCPU() {
-		s.warnOnce("the server could not use its GPU and runs on the CPU")
+		s.Log.Warn("the server could not use its GPU and runs on the CPU")
 	}
 	s.Log.Info(readyLine(s.Board.Latest()))
 	s.asked, s.served = cmp.Or(s.asked, new(s.plan)), true
@@ -152,9 +153,4 @@ func (s *supervisor) vacated() planner.Request {
 		r.Machine = s.server.ledger.Vacate(r.Machine)
 	}
 	return r
-}
-
-func sameLaunch(a, b planner.Plan) bool {
-	return a.Launch.Build.Path == b.Launch.Build.Path &&
-		slices.Equal(a.Launch.Args, b.Launch.Args) && reflect.DeepEqual(a.Launch.Spec, b.Launch.Spec)
 }

@@ -4,16 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
-	"github.com/hashicorp/go-hclog"
-
-	"llama-warden/estimator"
 	"llama-warden/estimator/planner"
+	"llama-warden/internal/llama"
 	"llama-warden/internal/preflight"
 	"llama-warden/internal/report"
-	"llama-warden/internal/state"
 	"llama-warden/internal/status"
 	"llama-warden/internal/survey"
 )
@@ -26,60 +22,62 @@ func (s *supervisor) planning() (step, error) {
 	if err := s.takeTurn(); err != nil {
 		return nil, err
 	}
+	if err := s.followUpgrade(); err != nil {
+		return nil, err
+	}
 	if s.planned {
 		return s.loading, nil
 	}
-	request, plan, err := s.decide()
-	switch {
-	case errors.Is(err, survey.ErrUnavailable) && s.everReady:
+	current, where, waiting, log := s.intent, preflight.Inputs{Surveyor: s.surveyor}, s.longestWaiting(), s.Log
+	drafted, err := await(s, func(ctx context.Context) (intent, error) { return current.draft(ctx, where, waiting, log) })
+	if errors.Is(err, survey.ErrUnavailable) && s.everReady {
 		return s.waiting(err.Error(), &FatalError{Headline: "stopped: " + err.Error(), Temporary: true})
-	case err != nil:
+	} else if err != nil {
 		return nil, err
+	}
+	s.file, s.record = drafted.file, drafted.record
+
+	switch plan := drafted.plan; {
 	case plan.Verdict != planner.Refused:
-		s.request, s.plan = request, plan
-		s.announce()
+		s.intent = drafted
+		if !sameLaunch(plan.Launch, current.plan.Launch) || plan.Degraded != current.plan.Degraded {
+			s.announce()
+		}
 	case plan.Shortfall.HeldByOthers:
-		return s.waitForOthers(request, plan)
+		return s.waitForOthers(drafted.request, plan)
 	case !s.served:
-		return nil, refusal(request, plan)
+		return nil, refusal(drafted.request, plan)
 	default:
 		// It has served, and most requests may never reach the limit. An outage would be the greater harm.
 		s.Log.Warn("nothing that is allowed would fit at its peak, so the server restarts unchanged", "cause", s.cause.reason)
 	}
 	s.planned, s.waitingSince = true, time.Time{}
+	s.restore.restart(time.Now(), s.plan.Degraded)
 	return s.loading, nil
 }
 
-// decide gathers the facts afresh and plans on them.
-func (s *supervisor) decide() (planner.Request, planner.Plan, error) {
-	type decision struct {
-		intent
-		request planner.Request
-		plan    planner.Plan
+// followUpgrade starts afresh if llama.cpp has been replaced on disk. What was true of the old build's flags,
+// memory and log may not be of the new one's.
+func (s *supervisor) followUpgrade() error {
+	current := s.intent
+	if !current.launch.Build.Replaced(current.launch.Env) {
+		return nil
 	}
-	current, surveyor, log, waiting := s.intent, s.surveyor, s.Log, s.longestWaiting()
-	d, err := await(s, func(ctx context.Context) (d decision, err error) {
-		d.request, d.plan, err = preflight.Run(ctx, preflight.Inputs{
-			Launch: current.launch, Policy: current.settings.Policy, Surveyor: surveyor,
-			Lessons: func(m estimator.Machine) planner.Lessons {
-				if current.memory == nil {
-					current.recall(m, log)
-				}
-				return current.record.Lessons
-			},
-		})
-		if d.intent = current; err == nil && current.asked != nil {
-			d.plan = planner.Recover(d.request, *current.asked, waiting)
-		}
-		return d, err
+	launch, err := await(s, func(ctx context.Context) (llama.Launch, error) {
+		return current.settings.Launch(ctx, current.launch.Env)
 	})
-	if err == nil {
-		s.memory, s.record = d.memory, d.record
+	if err != nil {
+		return err
 	}
-	return d.request, d.plan, err
+	if len(launch.Service.APIKeys) == 0 && len(current.launch.Service.APIKeys) > 0 {
+		return &FatalError{Headline: "stopped: llama-server was replaced, and its API keys could not be read again", Temporary: true}
+	}
+	s.Log.Info("llama-server has changed on disk, so the launch is planned again")
+	s.intent = intent{settings: current.settings, launch: launch}
+	return nil
 }
 
-// replan is decide on facts that are already at hand.
+// replan plans on facts that are already at hand.
 func (s *supervisor) replan(r planner.Request) planner.Plan {
 	if s.asked == nil {
 		return planner.Decide(r)
@@ -94,10 +92,10 @@ func (s *supervisor) longestWaiting() int {
 	return 0
 }
 
-// announce says what the new plan changes and why, in one line, and what is worth a warning.
+// announce says what the new plan changes and why, in one line.
 func (s *supervisor) announce() {
 	for _, warning := range s.plan.Warnings {
-		s.warnOnce(warning)
+		s.Log.Warn(warning)
 	}
 	what, effect := report.Changes(s.plan)
 	if effect != "" {
@@ -107,12 +105,11 @@ func (s *supervisor) announce() {
 	if why.reason == "" {
 		why = s.firstCause()
 	}
-	s.restore.restart(time.Now(), s.plan.Degraded)
-	wasDegraded := s.account.degraded != ""
-	s.account.degraded = ""
+	wasDegraded := s.degraded != ""
+	s.degraded = ""
 	switch {
 	case s.plan.Degraded:
-		s.account.degraded = fmt.Sprintf("degraded: %s because %s%s", what, why.reason, effect)
+		s.degraded = fmt.Sprintf("degraded: %s because %s%s", what, why.reason, effect)
 		s.Log.Warn(fmt.Sprintf("degraded: %s because %s%s", what, why.private, effect))
 	case wasDegraded:
 		s.Log.Info("restored: running as asked again")
@@ -135,26 +132,4 @@ func (s *supervisor) firstCause() cause {
 func refusal(request planner.Request, plan planner.Plan) *FatalError {
 	headline, detail := report.Refusal(request, plan)
 	return &FatalError{Headline: headline, Detail: detail, Temporary: plan.Shortfall.HeldByOthers}
-}
-
-// recall reads what earlier runs have learned. A state that cannot be read never stops a launch.
-func (i *intent) recall(m estimator.Machine, log hclog.Logger) {
-	i.memory = new(state.For(i.settings.StateDir, i.launch, m.Devices))
-	var err error
-	if i.record, err = i.memory.Load(); err != nil {
-		log.Warn("starting without what earlier runs learned", "error", err)
-	}
-	if i.record.Lessons.Failed {
-		log.Info("memory ran out in an earlier run of this launch", "last_worked_with", strings.Join(i.record.Worked, " "))
-	}
-}
-
-// remember stores the record, if there is a place for it.
-func (s *supervisor) remember() {
-	if s.memory == nil {
-		return
-	}
-	if err := s.memory.Save(s.record); err != nil {
-		s.warnOnce("what the warden learns will be lost when it stops: " + err.Error())
-	}
 }

@@ -53,12 +53,13 @@ func (s *supervisor) cure(dead *server, found diagnosis.Diagnosis, after ledger.
 	case kind.Permanent() || kind == diagnosis.PortInUse || kind == diagnosis.Missing:
 		headline := fmt.Sprintf("stopped: %s, not a memory failure; nothing was degraded", found.Reason)
 		return nil, &FatalError{Headline: headline, Temporary: kind == diagnosis.PortInUse || kind == diagnosis.Missing}
+	case !s.planned: // it was being replaced, so its death teaches nothing about the next launch
 	case kind == diagnosis.Leak:
 		s.record.Lessons, s.planned = s.record.Lessons.AfterLeak(), false
 	case kind.Memory():
 		failure := planner.Failure{Device: found.Device, Bytes: found.Bytes, Loading: !dead.ready, Available: dead.ledger.Available(after)}
 		s.record.Lessons, s.planned = s.record.Lessons.AfterFailure(dead.ledger.Plan(), failure), false
-		s.asked = cmp.Or(s.asked, new(s.plan))
+		s.asked = cmp.Or(s.asked, new(dead.ledger.Plan()))
 		if failure.Device != planner.HostDevice {
 			why = why.blaming(dead.ledger.CrowdedOut(after))
 		}

@@ -7,28 +7,31 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
-	"llama-warden/estimator"
 	"llama-warden/estimator/planner"
 	"llama-warden/internal/preflight"
 	"llama-warden/internal/status"
 	"llama-warden/internal/systemd"
 )
 
-// reloading applies the config file as it is now. An edit that is invalid or cannot fit changes nothing.
+// reloading applies the config, key and certificate files as they are now. An edit that is invalid or cannot fit changes nothing.
 func (s *supervisor) reloading(resume step) (step, error) {
 	if s.everReady {
 		systemd.Reloading()
 		defer systemd.Ready()
 	}
-	if s.settings.Config == "" {
-		s.Log.Info("nothing to reload: no config file is in use")
-		return resume, nil
-	}
 	edited, relaunch, err := s.readEdit()
+	if err == nil && !relaunch {
+		err = s.Gateway.Reconfigure(edited.launch.Service) // a renewed certificate needs no new server
+	}
 	switch {
 	case interrupted(err):
+		select {
+		case s.Reload <- syscall.SIGHUP: // for the next server
+		default:
+		}
 		return nil, err
 	case err != nil:
 		s.reject(err)
@@ -48,7 +51,7 @@ func (s *supervisor) reloading(resume step) (step, error) {
 		s.adopt(edited)
 		return s.planning, nil
 	}
-	s.fallback = new(s.intent)
+	s.fallback, edited.request = new(s.intent), s.request
 	s.adopt(edited)
 	return s.replace(because(status.Reload, "the config file changed the launch"))
 }
@@ -65,27 +68,21 @@ func (s *supervisor) readEdit() (edited intent, relaunch bool, err error) {
 		if e.settings, e.launch, err = reread(ctx); err != nil {
 			return e, err
 		}
-		where := cmp.Or(e.settings.Edited(current.settings), e.settings.Config)
+		where := cmp.Or(e.settings.Edited(current.settings), e.settings.Config, "the command line")
 		if err := current.canBecome(e.intent); err != nil {
 			return e, fmt.Errorf("%s: %w", where, err)
 		}
 		if e.relaunch = current.launchesOtherwise(e.intent); !e.relaunch || !running {
 			return e, nil
 		}
-		e.request, e.plan, err = preflight.Run(ctx, preflight.Inputs{
-			Launch: e.launch, Policy: e.settings.Policy, Machine: &machine,
-			Lessons: func(m estimator.Machine) planner.Lessons {
-				e.recall(m, log)
-				return e.record.Lessons
-			},
-		})
-		if err == nil && e.plan.Verdict == planner.Refused {
-			err = refusal(e.request, e.plan)
+		drafted, err := e.draft(ctx, preflight.Inputs{Machine: &machine}, 0, log)
+		if err == nil && drafted.plan.Verdict == planner.Refused {
+			err = refusal(drafted.request, drafted.plan)
 		}
 		if err != nil {
 			return e, fmt.Errorf("%s: %w", where, err)
 		}
-		e.relaunch = !sameLaunch(e.plan, current.plan)
+		e.relaunch = !sameLaunch(drafted.plan.Launch, current.plan.Launch)
 		return e, nil
 	})
 	return e.intent, e.relaunch, err
@@ -102,6 +99,8 @@ func (i intent) canBecome(edited intent) error {
 		return fmt.Errorf("llama-server has no flag %s", strings.Join(unknown, " or "))
 	case old.Host != next.Host || old.Port != next.Port || (old.TLSCert == "") != (next.TLSCert == ""):
 		return errors.New("the address, and whether it uses TLS, change only with a restart of the warden")
+	case len(old.APIKeys) > 0 && len(next.APIKeys) == 0: // a file that was read too early must not open the server
+		return errors.New("the last API key can be removed only with a restart of the warden")
 	case i.settings.Metrics != edited.settings.Metrics, i.settings.StateDir != edited.settings.StateDir,
 		i.settings.LogJSON != edited.settings.LogJSON:
 		return errors.New("metrics, state-dir and log-format change only with a restart of the warden")
@@ -112,13 +111,12 @@ func (i intent) canBecome(edited intent) error {
 // launchesOtherwise reports whether the edit touches the server's command or its share of the cards.
 func (i intent) launchesOtherwise(edited intent) bool {
 	old, next := i.settings.Policy, edited.settings.Policy
-	return i.launch.Build.Path != edited.launch.Build.Path || !slices.Equal(i.launch.Args, edited.launch.Args) ||
-		old.Budget != next.Budget || old.Leave != next.Leave
+	return !sameLaunch(i.launch, edited.launch) || old.Budget != next.Budget || old.Leave != next.Leave
 }
 
 // rollBack returns to the launch from before a reload, because the new one could not be started.
 func (s *supervisor) rollBack(err error) step {
-	s.reject(fmt.Errorf("%s: %w", cmp.Or(s.settings.Edited(s.fallback.settings), s.settings.Config), err))
+	s.reject(fmt.Errorf("%s: %w", cmp.Or(s.settings.Edited(s.fallback.settings), s.settings.Config, "the command line"), err))
 	previous := *s.fallback
 	previous.planned = false
 	s.fallback, s.streak.failures = nil, 0

@@ -18,15 +18,14 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"llama-warden/estimator/planner"
 	"llama-warden/internal/gpu"
 	"llama-warden/internal/llama"
 	"llama-warden/internal/output"
 	"llama-warden/internal/settings"
-	"llama-warden/internal/state"
 	"llama-warden/internal/status"
 	"llama-warden/internal/survey"
 	"llama-warden/internal/systemd"
+	"llama-warden/supervisor/diagnosis"
 	"llama-warden/supervisor/gateway"
 	"llama-warden/supervisor/turn"
 )
@@ -47,7 +46,8 @@ type Config struct {
 	Stdout, Stderr  *output.Stream
 
 	// Stop asks for a drain and an exit; a second value skips the drain. Reload asks for Reread.
-	Stop, Reload <-chan os.Signal
+	Stop   <-chan os.Signal
+	Reload chan os.Signal
 	// Stopping, if set, is called before the last drain.
 	Stopping func()
 }
@@ -70,20 +70,6 @@ var (
 
 // A step is one state of the machine. It returns the next.
 type step func() (step, error)
-
-// An intent is what the user asks for, and what has been learned about running it.
-type intent struct {
-	settings settings.Settings
-	launch   llama.Launch
-
-	request planner.Request // the facts behind plan
-	plan    planner.Plan
-	planned bool          // false when the facts have changed since
-	asked   *planner.Plan // what a recovery starts from: the first plan that served or ran out of memory
-	served  bool
-	memory  *state.File // nil until it has been read
-	record  state.Record
-}
 
 type supervisor struct {
 	Config
@@ -112,7 +98,7 @@ func Run(c Config) error {
 		surveyor: &survey.Surveyor{GPUs: c.GPUs, CacheDir: c.Settings.StateDir},
 		ticker:   time.NewTicker(time.Second),
 		sampler:  sampler{results: make(chan reading, 1)},
-		account:  newAccount(),
+		account:  account{restarts: map[diagnosis.Cause]uint64{}},
 	}
 	defer s.ticker.Stop()
 	s.adopt(intent{settings: c.Settings, launch: c.Launch})

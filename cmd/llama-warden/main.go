@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"runtime/debug"
+	"strings"
 	"syscall"
 
 	"llama-warden/internal/gpu"
@@ -28,7 +29,7 @@ func main() { os.Exit(run(context.Background(), os.Args[1:])) }
 
 // run picks the command. llama-server takes no positional argument, so a first word is never one of its own.
 func run(ctx context.Context, args []string) int {
-	if len(args) == 0 {
+	if len(args) == 0 || strings.HasPrefix(args[0], "-") {
 		return supervise(ctx, args)
 	}
 	switch command, rest := args[0], args[1:]; command {
@@ -47,8 +48,9 @@ func run(ctx context.Context, args []string) int {
 		return finish(err)
 	case gpu.HelperCommand:
 		return finish(gpu.ServeHelper(os.Stdin, os.Stdout))
+	default:
+		return finish(fmt.Errorf("%q is neither a command nor a flag; see `llama-warden help`", command))
 	}
-	return supervise(ctx, args)
 }
 
 // finish reports the error of a command that has no logger, and returns the exit code for it.

@@ -29,6 +29,7 @@ func Probe(ctx context.Context, path string, env []string, cacheDir string) (Bui
 	if err != nil {
 		return Build{}, fmt.Errorf("find llama-server: %w", err)
 	}
+	files := id
 	said, cached := diskcache.Load[selfDescription](cacheDir, "build-"+id)
 	b := identify(said.Help, said.Version)
 	if !cached || b.Opaque() {
@@ -42,8 +43,14 @@ func Probe(ctx context.Context, path string, env []string, cacheDir string) (Bui
 			diskcache.Store(cacheDir, "build-"+id, said)
 		}
 	}
-	b.Path, b.ID = path, id
+	b.Path, b.ID, b.files = path, id, files
 	return b, nil
+}
+
+// Replaced reports whether the binary or its libraries have changed on disk since it was probed.
+func (b Build) Replaced(env []string) bool {
+	files, _, err := fingerprint(b.Path, env)
+	return err == nil && files != b.files
 }
 
 func describe(ctx context.Context, path string, env []string) (selfDescription, error) {

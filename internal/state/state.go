@@ -12,6 +12,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"reflect"
 
 	"github.com/google/renameio/v2"
 
@@ -89,11 +90,13 @@ func decode(r io.Reader) (Record, error) {
 }
 
 // Save replaces the record in one step, so that a power cut leaves the old one or the new.
+// It writes nothing if nothing has changed.
 func (f File) Save(record Record) error {
 	if f.path == "" {
 		return nil
 	}
-	if _, err := f.Load(); errors.Is(err, ErrNewer) {
+	stored, err := f.Load()
+	if record.Version = stored.Version; errors.Is(err, ErrNewer) || err == nil && reflect.DeepEqual(record, stored) {
 		return err
 	}
 	record.Version = version

@@ -59,6 +59,26 @@ func TestEditsOfTheConfigFile(t *testing.T) {
 	assert.NoError(t, stop())
 }
 
+func TestSIGHUPRotatesKeysAndNeverOpensTheServer(t *testing.T) {
+	t.Parallel()
+	keys := writeFile(t, "keys", "old\n")
+	w := operator.Start(t, nil, rig.CPU9222, "tiny", "--api-key-file "+keys)
+	w.APIKey = "old"
+	first := w.AwaitServing().ServerPID
+
+	require.NoError(t, os.WriteFile(keys, nil, 0o600))
+	w.Signal(syscall.SIGHUP)
+	w.AwaitOutput("the last API key")
+
+	require.NoError(t, os.WriteFile(keys, []byte("new\n"), 0o600))
+	w.Signal(syscall.SIGHUP)
+	w.APIKey = "new"
+	w.AwaitSuccessor(first)
+	require.NoError(t, w.Generate(2))
+	w.APIKey = "old"
+	assert.ErrorContains(t, w.Generate(2), "status 401")
+}
+
 func TestSystemdIsToldEachStep(t *testing.T) {
 	t.Parallel()
 	socket := filepath.Join(rig.ShortTempDir(t), "notify")

@@ -8,6 +8,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/google/renameio/v2"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
@@ -147,6 +148,23 @@ func TestAServerThatSomeoneElseStopsComesBack(t *testing.T) {
 	t.Parallel()
 	w := operator.Serve(t, nil, rig.CPU9222, "tiny", "")
 	assert.Equal(t, operator.Restarts{diagnosis.Killed: 1}, w.AwaitSuccessor(w.SignalServer(syscall.SIGTERM)).Restarts)
+}
+
+func TestAnUpgradeOfTheServerIsFollowedAtTheNextRestart(t *testing.T) {
+	t.Parallel()
+	// The level at which the newer build shows its buffers is the one at which the older logs prompts.
+	const prompt = "a confidential prompt"
+	server := filepath.Join(t.TempDir(), "llama-server")
+	require.NoError(t, os.Symlink(rig.Server(t, rig.CPU9222), server))
+	w := operator.Serve(t, rig.NewSim(t, rig.RTX3060).Env(), rig.CPU9222, "tiny", "--warden-server "+server)
+	require.NoError(t, renameio.Symlink(rig.Server(t, rig.CUDA7880), server))
+
+	assert.Len(t, w.AwaitSuccessor(w.SignalServer(syscall.SIGKILL)).Devices, 1)
+	w.Post("/completion", `{"prompt":"`+prompt+`","n_predict":1}`)
+	w.AwaitOutput("prompt eval time")
+	w.Signal(syscall.SIGTERM)
+	w.Wait()
+	assert.NotContains(t, w.Output(), prompt)
 }
 
 func TestALostGPUIsWaitedForAndNotDegradedAround(t *testing.T) {
