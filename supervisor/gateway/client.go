@@ -46,8 +46,7 @@ func (c *client) Write(p []byte) (int, error) {
 // flush sends a head whose body may be long in coming.
 func (c *client) flush() { _, _ = c.Write(nil) }
 
-// writeHead passes on the server's status and headers, and adds none. The
-// connection ends if the client asked for that, or the server does after an error.
+// writeHead passes on the server's status and headers, and adds none.
 func (c *client) writeHead(r *reply, closing bool) {
 	h := c.w.Header()
 	h["Date"], h["Content-Type"] = nil, nil
@@ -55,8 +54,10 @@ func (c *client) writeHead(r *reply, closing bool) {
 	if len(r.TransferEncoding) > 0 {
 		h["Transfer-Encoding"] = r.TransferEncoding
 	}
-	if closing || r.Close && r.StatusCode >= http.StatusBadRequest {
+	if closing { // the server was not told, and offers what the client declined
 		delete(h, "Keep-Alive")
+	}
+	if closing || r.Close {
 		h.Set("Connection", "close")
 	}
 	c.status = r.StatusCode

@@ -20,7 +20,6 @@ type exchange struct {
 	body     *spool
 
 	sent      bool // the present server may have received the request
-	replay    bool // an earlier server died with it
 	streaming bool // the client has the head of an event stream
 	pinged    bool // and has had keep-alive pings in it
 	spoke     bool // the client has output that a replay would repeat
@@ -51,17 +50,27 @@ func (x *exchange) forward() {
 		if err = x.deliver(ctx, server); !errors.Is(err, errGone) {
 			break
 		}
-		x.gate.lose(server)
-		if x.sent {
-			x.ticket.lostTo, x.replay, x.sent = server, true, false
-		}
-		server, err = x.wait(ctx)
+		server, err = x.outlive(ctx, server)
 	}
 	if refusal, ok := errors.AsType[*apiError](err); ok {
 		x.giveUp(refusal)
 	} else if err != nil {
 		hangUp() // the client left
 	}
+}
+
+// outlive waits for the successor of a server that is gone.
+func (x *exchange) outlive(ctx context.Context, gone *upstream) (*upstream, error) {
+	x.gate.lose(gone)
+	if !x.sent {
+		return x.wait(ctx)
+	}
+	x.ticket.lostTo, x.sent = gone, false
+	next, err := x.wait(ctx)
+	if err == nil {
+		x.tally.replayed.Add(1)
+	}
+	return next, err
 }
 
 func (x *exchange) wait(ctx context.Context) (*upstream, error) {
@@ -117,11 +126,11 @@ func (x *exchange) deliver(ctx context.Context, server *upstream) error {
 		case try == maxTries:
 			x.log.Warn("the server gave no answer", "path", x.request.URL.EscapedPath(), "error", err)
 			return errNoAnswer
-		case errors.Is(err, errModelDied), errors.Is(err, errModelAbsent):
-			x.replay = errors.Is(err, errModelDied)
-			if err := awaitRouter(ctx, try); err != nil {
-				return err
-			}
+		case errors.Is(err, errModelDied):
+			x.tally.replayed.Add(1)
+			awaitRouter(ctx, try)
+		case errors.Is(err, errModelAbsent):
+			awaitRouter(ctx, try)
 		}
 	}
 }
@@ -131,13 +140,7 @@ func (x *exchange) attempt(ctx context.Context, server *upstream, fresh bool) er
 		ctx = context.WithoutCancel(ctx) // new scales count even if their client leaves
 	}
 	r, err := server.send(ctx, x.outgoing(), fresh)
-	if errors.Is(err, errGone) {
-		return err
-	}
-	if x.replay {
-		x.tally.replayed.Add(1)
-	}
-	x.sent, x.replay = true, false
+	x.sent = x.sent || !errors.Is(err, errGone)
 	if err != nil {
 		return err
 	}

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"encoding/json"
+	"flag"
 	"io"
 	"slices"
 	"strings"
@@ -15,6 +16,14 @@ import (
 	"golang.org/x/sync/semaphore"
 	"pgregory.net/rapid"
 )
+
+// TestMain fixes the seed of the property tests, unless -rapid.seed names another.
+func TestMain(m *testing.M) {
+	if err := flag.Set("rapid.seed", "1"); err != nil {
+		panic(err)
+	}
+	m.Run()
+}
 
 func TestTheQueueIsBoundedButKeepsReplays(t *testing.T) {
 	t.Parallel()

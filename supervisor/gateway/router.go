@@ -33,12 +33,10 @@ func routerFailure(tail []byte) error {
 
 // awaitRouter gives a router time to notice that a child has died, after which
 // the next request makes it load the model again.
-func awaitRouter(ctx context.Context, try int) error {
+func awaitRouter(ctx context.Context, try int) {
 	select {
 	case <-time.After(time.Duration(try) * routerPause):
-		return nil
 	case <-ctx.Done():
-		return ctx.Err()
 	}
 }
 

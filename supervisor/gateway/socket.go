@@ -56,7 +56,11 @@ func (s *socket) Read(p []byte) (int, error) {
 
 func (s *socket) Write(p []byte) (int, error) {
 	var n int
-	if err := s.raw.Write(func(fd uintptr) bool { n, _ = transfer(syscall.SYS_WRITE, fd, p); return true }); err != nil || n == len(p) {
+	err := s.raw.Write(func(fd uintptr) bool {
+		n, _ = transfer(syscall.SYS_WRITE, fd, p)
+		return true
+	})
+	if err != nil || n == len(p) {
 		return n, err
 	}
 	// The peer is slow or gone. Only now is a timer worth its cost.
@@ -69,9 +73,13 @@ func (s *socket) Write(p []byte) (int, error) {
 }
 
 func transfer(call, fd uintptr, p []byte) (int, syscall.Errno) {
-	n, _, errno := syscall.RawSyscall(call, fd, uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p)))
-	if errno != 0 {
-		return 0, errno
+	for {
+		n, _, errno := syscall.RawSyscall(call, fd, uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p)))
+		if errno == 0 {
+			return int(n), 0
+		}
+		if errno != syscall.EINTR {
+			return 0, errno
+		}
 	}
-	return int(n), 0
 }

@@ -57,6 +57,9 @@ type reply struct {
 // fresh is set. The connection is closed when ctx ends, which is what makes
 // llama-server cancel its work. The caller must finish the reply.
 func (u *upstream) send(ctx context.Context, req *http.Request, fresh bool) (*reply, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
 	c, err := u.connect(fresh)
 	if err != nil {
 		return nil, err

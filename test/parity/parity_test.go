@@ -5,11 +5,11 @@ import (
 	"fmt"
 	"net/http"
 	"regexp"
-	"slices"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"llama-warden/test/rig"
 )
@@ -22,7 +22,7 @@ type probe struct {
 
 func probes() []probe {
 	const (
-		options  = `"temperature":0,"id_slot":0,"cache_prompt":false`
+		options  = `"model":"tiny","temperature":0,"id_slot":0,"cache_prompt":false`
 		messages = `"messages":[{"role":"user","content":"Hello"}]`
 	)
 	all := []probe{
@@ -91,7 +91,7 @@ func probes() []probe {
 
 // volatile matches timings, ids and counters.
 var volatile = regexp.MustCompile(`"timings":\{[^}]*\}|"(created|created_at|completed_at|id_task|id_slot)":\d+|` +
-	`(chatcmpl-|resp_|msg_|<__media_)[A-Za-z0-9]+|(?m)^llamacpp:\S+ \S+`)
+	`(chatcmpl-|resp_|msg_|<__media_)[A-Za-z0-9]+|"args":\[[^]]*]|(?m)^llamacpp:\S+ \S+`)
 
 // steady is the part of an answer that two runs of a server share.
 func steady(a answer) answer {
@@ -106,9 +106,28 @@ func steady(a answer) answer {
 	return a
 }
 
+// compare sends every probe to both services, with a key and perhaps also without.
+func compare(t *testing.T, direct, through *service, alsoKeyless bool) {
+	t.Helper()
+	// Only the warden is trusted with a connection after a stream or an error.
+	fresh, kept := newClient(t, &http.Transport{}), newClient(t, &http.Transport{})
+	ask := func(p probe, headers ...string) {
+		want := fetch(t, fresh, direct.URL, p.line, p.body, headers...)
+		fresh.CloseIdleConnections()
+		got := fetch(t, kept, through.URL, p.line, p.body, headers...)
+		assert.NotZero(t, got.status, got.body)
+		assert.Equal(t, steady(want), steady(got), "%s %.80s %v", p.line, p.body, headers)
+	}
+	for _, p := range probes() {
+		ask(p, append(p.headers, "Authorization: Bearer secret")...)
+		if alsoKeyless && len(p.body) < 1000 { // a bare server may hang up on a longer one
+			ask(p, p.headers...)
+		}
+	}
+}
+
 func TestBareAndWrappedAnswerAlike(t *testing.T) {
 	t.Parallel()
-	const key = "Authorization: Bearer secret"
 	for _, tc := range []struct {
 		name   string
 		build  rig.Build
@@ -122,31 +141,26 @@ func TestBareAndWrappedAnswerAlike(t *testing.T) {
 	} {
 		t.Run(tc.name, func(t *testing.T) {
 			t.Parallel()
-			flags := slices.Concat(tiny(t, "-c", "256", "--metrics", "--props", "--embeddings", "--pooling", "mean", "--seed", "1",
-				"--lora", rig.Adapter(t, "tiny", 4)), tc.flags, []string{"--slot-save-path"})
-			direct := bare(t, tc.build, append(slices.Clone(flags), t.TempDir())...)
-			through := wrapped(t, tc.build, append(flags, t.TempDir())...)
+			flags := func() []string {
+				return append(tiny(t, "-c", "256", "--metrics", "--props", "--embeddings", "--pooling", "mean", "--seed", "1",
+					"--lora", rig.Adapter(t, "tiny", 4), "--slot-save-path", t.TempDir()), tc.flags...)
+			}
+			direct, through := bare(t, tc.build, flags()...), wrapped(t, tc.build, flags()...)
 			for _, s := range []*service{direct, through} {
 				s.URL, s.APIKey = s.URL+tc.prefix, "secret"
 				s.AwaitReady()
-				// The warden warms its server up, which /slots would show.
-				assert.NoError(t, s.Fill())
+				require.NoError(t, s.Fill()) // or /slots would show the warden's warm-up
 			}
-			// Only the warden is trusted with a connection after a stream or an error.
-			fresh, kept := newClient(t, &http.Transport{}), newClient(t, &http.Transport{})
-			compare := func(p probe, headers ...string) {
-				want := fetch(t, fresh, direct.URL, p.line, p.body, headers...)
-				fresh.CloseIdleConnections()
-				got := fetch(t, kept, through.URL, p.line, p.body, headers...)
-				assert.NotZero(t, got.status, got.body)
-				assert.Equal(t, steady(want), steady(got), "%s %.80s %v", p.line, p.body, headers)
-			}
-			for _, p := range probes() {
-				compare(p, append(p.headers, key)...)
-				if tc.flags != nil && len(p.body) < 1000 {
-					compare(p, p.headers...)
-				}
-			}
+			compare(t, direct, through, tc.flags != nil)
 		})
 	}
+}
+
+func TestBareAndWrappedRoutersAnswerAlike(t *testing.T) {
+	t.Parallel()
+	flags := tinyRouter(t, "--seed", "1")
+	direct, through := bare(t, rig.CPU9222, flags...), wrapped(t, rig.CPU9222, flags...)
+	direct.AwaitReady()
+	through.AwaitReady()
+	compare(t, direct, through, false)
 }

@@ -3,8 +3,6 @@ package parity
 import (
 	"context"
 	"net/http"
-	"os"
-	"path/filepath"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -60,7 +58,7 @@ func TestEightClientsOutliveFiveKills(t *testing.T) {
 	defer clients.Wait()
 	defer stop()
 	for range 5 {
-		time.Sleep(3 * time.Second) // the schedule, not a wait for anything
+		time.Sleep(2 * time.Second) // the schedule, not a wait for anything
 		s.AwaitReady()
 		s.kill(0)
 	}
@@ -153,9 +151,7 @@ func TestLoRAScalesSurviveAndSlotsAreNamed(t *testing.T) {
 
 func TestRouter(t *testing.T) {
 	t.Parallel()
-	models := t.TempDir()
-	require.NoError(t, os.Symlink(rig.Model(t, "tiny"), filepath.Join(models, "tiny.gguf")))
-	s := wrapped(t, rig.CUDA7880, "--models-dir", models, "-c", "4096", "-ngl", "99", "-t", "1", "--ignore-eos")
+	s := wrapped(t, rig.CUDA7880, tinyRouter(t, "--ignore-eos")...)
 	s.AwaitReady()
 	s.mustPost("/models/load", `{"model":"tiny"}`)
 	assert.Equal(t, "data: [DONE]", lastEvent(s.mustPost(chatPath, chat(4, true))))

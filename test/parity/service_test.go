@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -23,10 +25,20 @@ type service struct {
 	sim *rig.Sim // nil for the CPU build
 }
 
-// tiny is the flags that serve the tiny model lightly, and any others.
+var lightly = []string{"-c", "2048", "-ngl", "99", "-t", "1"}
+
+// tiny is the flags that serve the tiny model, and any others.
 func tiny(t testing.TB, flags ...string) []string {
 	t.Helper()
-	return slices.Concat([]string{"-m", rig.Model(t, "tiny"), "-c", "2048", "-ngl", "99", "-t", "1"}, flags)
+	return slices.Concat([]string{"-m", rig.Model(t, "tiny")}, lightly, flags)
+}
+
+// tinyRouter is tiny for a router.
+func tinyRouter(t testing.TB, flags ...string) []string {
+	t.Helper()
+	models := t.TempDir()
+	require.NoError(t, os.Symlink(rig.Model(t, "tiny"), filepath.Join(models, "tiny.gguf")))
+	return slices.Concat([]string{"--models-dir", models}, lightly, flags)
 }
 
 // machine returns a service that is yet to be started, and its environment.
