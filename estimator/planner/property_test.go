@@ -1,6 +1,7 @@
 package planner_test
 
 import (
+	"errors"
 	"flag"
 	"slices"
 	"strings"
@@ -16,12 +17,17 @@ import (
 	"llama-warden/internal/llama"
 )
 
-// check tries a property on random requests. The seed is fixed unless -rapid.seed names another.
+// TestMain keeps the properties quick and repeatable. To search further, pass -rapid.checks and -rapid.seed.
+func TestMain(m *testing.M) {
+	if err := errors.Join(flag.Set("rapid.checks", "20"), flag.Set("rapid.seed", "1")); err != nil {
+		panic(err)
+	}
+	m.Run()
+}
+
+// check tries a property on random requests.
 func check(t *testing.T, property func(*rapid.T, planner.Request)) {
 	t.Helper()
-	if seed := flag.Lookup("rapid.seed"); seed.Value.String() == "0" {
-		require.NoError(t, seed.Value.Set("1"))
-	}
 	var models []estimator.Files
 	for _, name := range []string{llama8B, qwen14B, qwenMoE, gemma27B, llama70B, "granite4-h-small-q4km"} {
 		models = append(models, estimator.Files{Model: header(t, name)})

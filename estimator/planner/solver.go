@@ -94,4 +94,3 @@ func (c candidate) guessed() bool {
 		return !readable(u.Device) || u.Source == estimator.Header && u.Certain < u.Model+u.KV
 	})
 }
-
