@@ -47,7 +47,7 @@ func (c *Context) Prompt(slots, depth int64) Batch {
 			b.Sequences = 1 // sequences that share a cache are not told apart
 		}
 	}
-	b.Tokens = max(min(c.MicroBatch/b.Sequences, c.SlotTokens()), 1)
+	b.Tokens = max(min(c.MicroBatch, c.SlotTokens()*slots)/b.Sequences, 1)
 	if c.embeddings {
 		b.Outputs = b.Tokens * b.Sequences
 	}

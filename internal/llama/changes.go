@@ -25,14 +25,13 @@ const (
 	GPULayerWords       Change = 7553 // -ngl takes auto and all
 	DirectIOByDefault   Change = 7668 // until MmapByDefaultAgain
 	FitTargetList       Change = 7672 // -fitt takes a value per device
-	ZeroContextPinsFit  Change = 7825 // a typed -c 0 forbids shrinking
 	MmapByDefaultAgain  Change = 7853
 	HubCache            Change = 8498  // -hf uses the Hugging Face cache layout
-	ElasticHTTPThreads  Change = 8485  // the HTTP thread pool grows on demand
-	TensorSplitMode     Change = 8738  // -sm tensor
 	FitPrint            Change = 8865  // llama-fit-params -fitp
 	VertexPort          Change = 9077  // AIP_HTTP_PORT replaces the port
 	DraftSharesContext  Change = 9109  // -cd is gone; the draft inherits the main context's settings
+	shortDrafts         Change = 9235  // 3 tokens by default; before: 16
+	namedProjectorKept  Change = 9796  // --no-mmproj stops only the one that -hf would fetch
 	RowSplitFailsOnCUDA Change = 9890  // -sm row no longer loads
 	LoadMode            Change = 10105 // --mmap, --mlock and -dio overwrite one setting
 	ConfigFiles         Change = 10398 // config.ini is read before the environment
@@ -40,38 +39,26 @@ const (
 
 // Changes in what is allocated, and where.
 const (
-	RPCDevicesFirst          Change = 4559 // workers come before local GPUs
-	SlidingWindowCache       Change = 5429 // sliding-window layers get a smaller cache
-	SlidingCheckpoints       Change = 6160 // 3 per slot, for sliding-window models
-	DevicesDeduplicated      Change = 6451 // by PCI id, which the log now shows
-	RPCMultiDevice           Change = 6688 // a worker can expose several devices, named RPC0, RPC1 ...
-	PromptCache              Change = 6723 // --cache-ram, and 8 checkpoints per slot
-	ArgsortScratch           Change = 6833 // wide sorts use the CUDA pool
-	PipelineRetry            Change = 6857 // a failed compute buffer is retried without pipeline copies
-	ContextPaddedTo256       Change = 6975 // with or without flash attention
-	SlotCappedAtTraining     Change = 6925 // a slot holds no more than the training length
-	UnifiedMemoryReportsHost Change = 7112 // "free" becomes the host's MemAvailable
-	OutputLayerFirst         Change = 7467 // a partial -ngl N offloads the output layer and N-1 blocks
-	GraphPerShape            Change = 7820 // CUDA graphs are kept in a map, pruned from GraphsPruned
-	MLADropsV                Change = 7832 // latent attention stores K only
-	Checkpoints32            Change = 8218 // 32 per slot by default
-	GraphsPruned             Change = 8832 // unused CUDA graphs are dropped
-	LegacyPoolFlushes        Change = 8863 // it empties itself and retries before it aborts
-	DraftCheckpointsInVRAM   Change = 9028 // until DraftCheckpointsOnHost
-	MultiTokenPrediction     Change = 9180 // and recurrent state kept per drafted token
-	FitCountsProjector       Change = 9251 // in its margin
-	FitCountsDraft           Change = 9304 // in its margin
-	IntegratedCUDA           Change = 9389 // CUDA and ROCm devices can be classed as integrated
-	HalfPrecisionMask        Change = 9410 // with flash attention
-	LogitsPerSlot            Change = 9460 // the server reserves rows per slot, not per micro-batch
-	DequantizedKVReserved    Change = 9489 // in the compute buffer; before: in the pool
-	DraftCheckpointsOnHost   Change = 9518
-	KeysConvertedToF32       Change = 9890  // in the pool, without flash attention
-	PromptCacheStrict        Change = 9908  // before: one entry was kept even above the limit
-	ArgsortInChunks          Change = 9948  // of 64 MiB
-	FullCardListed           Change = 9974  // --list-devices reports 0/0 instead of aborting
-	QuantizedVForcesFlash    Change = 10206 // -fa auto becomes on
-	MTPLoadedOnDemand        Change = 10212 // nextn tensors stay in the file unless used
+	SlidingWindowCache    Change = 5429  // sliding-window layers get a smaller cache
+	SlidingCheckpoints    Change = 6160  // 3 per slot, for sliding-window models
+	DevicesDeduplicated   Change = 6451  // by PCI id, which the log now shows
+	RPCMultiDevice        Change = 6688  // a worker can expose several devices, named RPC0, RPC1 ...
+	PromptCache           Change = 6723  // --cache-ram, and 8 checkpoints per slot
+	PipelineRetry         Change = 6857  // a failed compute buffer is retried without pipeline copies
+	ContextPaddedTo256    Change = 6975  // with or without flash attention
+	SlotCappedAtTraining  Change = 6925  // a slot holds no more than the training length
+	OutputLayerFirst      Change = 7467  // a partial -ngl N offloads the output layer and N-1 blocks
+	MLADropsV             Change = 7832  // latent attention stores K only
+	Checkpoints32         Change = 8218  // 32 per slot by default
+	LegacyPoolFlushes     Change = 8863  // it empties itself and retries before it aborts
+	MultiTokenPrediction  Change = 9180  // and recurrent state kept per drafted token
+	HalfPrecisionMask     Change = 9410  // with flash attention
+	LogitsPerSlot         Change = 9460  // the server reserves rows per slot, not per micro-batch
+	DequantizedKVReserved Change = 9489  // in the compute buffer; before: in the pool
+	KeysConvertedToF32    Change = 9890  // in the pool, without flash attention
+	PromptCacheStrict     Change = 9908  // before: one entry was kept even above the limit
+	QuantizedVForcesFlash Change = 10206 // -fa auto becomes on
+	MTPLoadedOnDemand     Change = 10212 // nextn tensors stay in the file unless used
 )
 
 // Changes in the compute graphs and in the CUDA kernels that run them.
@@ -107,10 +94,7 @@ const (
 
 // Changes in logging and monitoring.
 const (
-	VerbosityLevels    Change = 7217  // the default is 3, and 4 logs prompts
-	BufferLinesHidden  Change = 9151  // level 4 shows them, and prompts move to level 5
-	LogVariablesPrefix Change = 9360  // LLAMA_LOG_X becomes LLAMA_ARG_LOG_X
-	RequestLogRemoved  Change = 9617  // request paths are no longer logged
-	LogQueueBlocks     Change = 9677  // an undrained pipe stalls inference
-	SlotsDuringDecode  Change = 10429 // /slots and /metrics answer while a batch runs
+	VerbosityLevels   Change = 7217  // the default is 3, and 4 logs prompts
+	BufferLinesHidden Change = 9151  // level 4 shows them, and prompts move to level 5
+	SlotsDuringDecode Change = 10429 // /slots and /metrics answer while a batch runs
 )

@@ -111,11 +111,6 @@ func (b Build) mayTake(given setting, err error) bool {
 	})
 }
 
-const (
-	shortDrafts        Change = 9235 // 3 tokens by default; before: 16
-	namedProjectorKept Change = 9796 // --no-mmproj stops only the one that -hf would fetch
-)
-
 func (b Build) defaults() *state {
 	s := &state{
 		Spec: Spec{

@@ -74,9 +74,9 @@ func (l launch) devices(t testing.TB) []estimator.Device {
 }
 
 func (l launch) estimate(t testing.TB) estimator.Footprint {
-	number, err := strconv.Atoi(strings.TrimPrefix(string(l.Build), "cuda-b"))
+	build, err := strconv.Atoi(strings.TrimPrefix(string(l.Build), "cuda-b"))
 	require.NoError(t, err)
-	parsed, err := llama.Parse(llama.Assume(number), l.commandLine(t), nil)
+	parsed, err := llama.Parse(llama.Assume(build), l.commandLine(t), nil)
 	require.NoError(t, err)
 	files, err := survey.Files(parsed)
 	require.NoError(t, err)

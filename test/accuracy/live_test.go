@@ -33,7 +33,7 @@ func TestDrawnLaunches(t *testing.T) {
 			for i := range *count {
 				s := subjects[order[i%len(order)]]
 				t.Run(fmt.Sprint(i, "-", s.name), func(t *testing.T) {
-					l := dice{rand.New(rand.NewPCG(*seed, uint64(i)))}.draw(s, blocksOf(t, s.name))
+					l := dice{rand.New(rand.NewPCG(*seed, uint64(i)))}.draw(s, number(t, s.name, "block_count"))
 					l.measure(t)
 					l.save(t)
 					found.add(t, l)
@@ -47,10 +47,11 @@ func TestDrawnLaunches(t *testing.T) {
 	}
 }
 
-func blocksOf(t *testing.T, name string) int {
-	file, err := gguf.Read(rig.Model(t, name))
+// number is one of a model's hyper-parameters.
+func number(t *testing.T, model, key string) int {
+	file, err := gguf.Read(rig.Model(t, model))
 	require.NoError(t, err)
-	return int(file.Metadata.Int(file.Metadata.Text("general.architecture")+".block_count", 0))
+	return int(file.Metadata.Int(file.Metadata.Text("general.architecture")+"."+key, 0))
 }
 
 var bufferLine = regexp.MustCompile(`(\S+) +(model|KV|RS|LoRA|compute) buffer size = +([\d.]+) MiB`)
@@ -88,7 +89,9 @@ func (l launch) fill(t *testing.T, server *rig.Process) {
 		require.Equal(t, http.StatusOK, status, body)
 	}
 	if l.Args[0] == "--embeddings" {
-		post("/embedding", `{"input":[%s]}`, f.SlotContext-8)
+		// Older builds let an input run past the model's table of positions.
+		tokens := min(f.SlotContext, number(t, l.Model, "context_length")) - 8
+		post("/embedding", `{"input":[`+strings.Repeat("[%[1]s],", f.Slots-1)+`[%[1]s]]}`, tokens)
 		return
 	}
 	require.NoError(t, server.Fill())
