@@ -13,7 +13,8 @@ import (
 const (
 	// A rate needs several rises, so that one step is never a trend, and forgets all but the latest.
 	minRises, maxRises = 3, 8
-	// noise is the drift that lazily loaded kernels and allocator rounding can cause.
+	// noise is the drift that lazily loaded kernels and allocator rounding can cause. With no room left,
+	// a quarter of it is already too much.
 	noise = 32 * bytesize.MiB
 	// notable is the drift that is worth a restart when that costs nobody anything.
 	notable = 256 * bytesize.MiB
@@ -120,7 +121,7 @@ func (d Drift) Urgency(poll time.Duration) Urgency {
 	left, leaking := d.Exhaustion()
 	halfGone, mostGone := d.Bytes >= d.Room, d.Bytes >= 3*d.Room
 	switch {
-	case !leaking || d.Bytes < noise:
+	case !leaking || d.Bytes < noise && (!mostGone || d.Bytes < noise/4):
 		return None
 	case mostGone && left < 3*poll:
 		return Now

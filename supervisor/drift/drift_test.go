@@ -96,7 +96,7 @@ func TestALeakOfSecondsIsDrainedForWithTimeToSpare(t *testing.T) {
 
 func TestEverySteadyLeakIsActedOnBeforeItRunsOut(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		slack := bytesize.Bytes(rapid.IntRange(64, 80000).Draw(t, "slack")) * mib
+		slack := bytesize.Bytes(rapid.IntRange(16, 80000).Draw(t, "slack")) * mib
 		takes := time.Duration(rapid.IntRange(8, 3000).Draw(t, "polls")) * time.Second
 		first := leak(slack, takes, time.Second)
 		_, drained := first[drift.Drain]
