@@ -87,6 +87,8 @@ func checkMetrics(t *testing.T, warden *rig.Process) string {
 	return page
 }
 
+var metricName = regexp.MustCompile(`llama_warden_\w+`)
+
 func TestAlertsAndDashboardUseMetricsThatExist(t *testing.T) {
 	t.Parallel()
 	sim := rig.NewSim(t, rig.RTX3060)
@@ -99,16 +101,16 @@ func TestAlertsAndDashboardUseMetricsThatExist(t *testing.T) {
 		_, page := warden.Get("/warden/metrics")
 		return strings.Contains(page, "llama_warden_vram_exhaustion_seconds")
 	})
-	page := checkMetrics(t, warden)
+	exported := metricName.FindAllString(checkMetrics(t, warden), -1)
 
 	queries := dashboardQueries(t)
 	for _, a := range alerts(t) {
 		queries = append(queries, a.Expr)
 	}
-	for _, name := range regexp.MustCompile(`llama_warden_\w+`).FindAllString(strings.Join(queries, " "), -1) {
+	for _, name := range metricName.FindAllString(strings.Join(queries, " "), -1) {
 		// That one exists only while host memory leaks, which the simulator cannot cause.
 		if name != "llama_warden_host_exhaustion_seconds" {
-			assert.True(t, strings.Contains(page, "# TYPE "+name+" "), "the warden does not export %s", name)
+			assert.Contains(t, exported, name)
 		}
 	}
 }

@@ -43,7 +43,9 @@ func TestUnderSystemd(t *testing.T) {
 
 	console := boot(t, root)
 	t.Log(console)
-	require.True(t, strings.Contains(console, "--- PASS: TestUnderSystemd ("), "the tests in the guest failed")
+	if !strings.Contains(console, "--- PASS: TestUnderSystemd (") {
+		t.Error("the tests in the guest failed")
+	}
 }
 
 // boot runs a root under software emulation, with no network, and returns its console's output.
