@@ -126,6 +126,14 @@ func TestScratchClimbsWithDepthToItsPeak(t *testing.T) {
 	assert.Equal(t, e.Estimate(launch.Spec, cards(24)).Devices[0].Scratch, at(32768))
 }
 
+func TestFillingASharedCacheIsCertainEvenIfNoSlotCanAlone(t *testing.T) {
+	// Mixtral was trained on 32,768 tokens, so it takes all four slots to fill this cache.
+	u := estimate(t, 7880, "mixtral-8x7b-q5km", "-c 131072 -fa off", cards(80)).Devices[0]
+	assert.Greater(t, u.Scratch, 4*bytesize.GiB)
+	assert.Less(t, u.Peak()-u.Certain, 64*bytesize.MiB)
+	assert.Equal(t, u.Peak()-u.Certain, u.Unlikely)
+}
+
 func TestALegacyPoolNeedsLessOnceItCanFlush(t *testing.T) {
 	legacy := cards(80)
 	legacy[0].LegacyPool = true

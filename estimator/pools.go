@@ -18,13 +18,13 @@ func (r *run) chargePools(s ggml.Scheduler, main bool) {
 	if len(r.accounts) == 0 {
 		return
 	}
-	pools, blocks, depth := make([]cuda.Pool, len(r.accounts)), r.Distinct(), r.ledger.depth
+	pools, blocks := make([]cuda.Pool, len(r.accounts)), r.Distinct()
 	r.serve(s, 1, blocks, pools)
 	alone := make([]cuda.Pool, len(pools))
 	if main {
 		copy(alone, pools)
 	}
-	if slots := min(r.Slots, r.MicroBatch/fewestTokens); slots > 1 && r.Prompt(slots, depth).Exceeds(r.Prompt(1, depth)) {
+	if slots := min(r.Slots, r.MicroBatch/fewestTokens); slots > 1 && r.Prompt(slots, r.ledger.depth).Sequences > 1 {
 		r.serve(s, slots, blocks, pools)
 	}
 	if slots := r.MicroBatch / cuda.ScanChunk; slots > 1 && slots < r.Slots && r.Recurrent() {

@@ -37,25 +37,24 @@ func (c *Context) SlotTokens() int64 {
 	return c.SlotCells
 }
 
-// Prompt is the last full batch when that many slots each read a prompt of the greatest length,
-// but no more than depth cells of a stream are in use.
+// Prompt is the last full batch when that many slots read prompts of the greatest length together,
+// but no more than depth cells of a stream are in use. In a shared cache, the other slots are full too.
 func (c *Context) Prompt(slots, depth int64) Batch {
 	b := Batch{Sequences: slots, Outputs: slots, Depth: min(depth, c.SlotTokens())}
+	waiting := c.SlotTokens() * slots
 	if c.Streams == 1 {
-		b.Depth = min(depth, c.SlotTokens()*slots)
+		waiting = c.SlotTokens() * c.Slots
+		b.Depth = min(depth, waiting)
 		if !c.Recurrent() {
 			b.Sequences = 1 // sequences that share a cache are not told apart
 		}
 	}
-	b.Tokens = max(min(c.MicroBatch, c.SlotTokens()*slots)/b.Sequences, 1)
+	b.Tokens = max(min(c.MicroBatch, waiting)/b.Sequences, 1)
 	if c.embeddings {
 		b.Outputs = b.Tokens * b.Sequences
 	}
 	return b
 }
-
-// Exceeds reports whether b reads more of the caches than other does.
-func (b Batch) Exceeds(other Batch) bool { return b.Sequences*b.Depth > other.Sequences*other.Depth }
 
 // HeldBack is by how many tokens the last batch of the longest prompt usually falls short: the prompt
 // leaves room for an answer, and its end may wait for a checkpoint.
