@@ -87,6 +87,10 @@ func (l *Ledger) Expect(r planner.Request, plan planner.Plan) {
 			l.devices = append(l.devices, &device{Usage: estimator.Usage{Device: d}})
 		}
 	}
+	// A load can die before it is first sampled, and is then judged by what it found.
+	for _, d := range l.devices {
+		d.card, d.known = l.before.Card(d.Device.UUID)
+	}
 }
 
 // Plan is the plan that the server was started on.

@@ -111,6 +111,13 @@ func TestANeighbourThatCameAfterTheLastSampleIsFoundAfterTheDeath(t *testing.T) 
 	assert.EqualValues(t, 2, s.Evidence(after).OOMKills)
 }
 
+func TestALoadThatDiesBeforeItsFirstSampleStillHasEvidence(t *testing.T) {
+	s := newScene(t)
+	d := s.Evidence(s.sample(0, 0)).Devices[0]
+	assert.True(t, d.Known)
+	assert.Equal(t, []bytesize.Bytes{total, s.predicted.Peak()}, []bytesize.Bytes{d.Free, d.Predicted})
+}
+
 func TestTheLogsPCIAddressOverrulesTheGuessedOrder(t *testing.T) {
 	s := newScene(t)
 	s.Inspected(ledger.Inspection{Devices: []logparse.Device{{Name: "CUDA0", PCI: "0000:02:00.0"}}})
