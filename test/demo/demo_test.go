@@ -14,5 +14,5 @@ func TestDemoGoesAsTold(t *testing.T) {
 	rig.Server(t, rig.CUDA7880)
 	demo := rig.Run(t, []string{"DEMO_WARDEN=" + rig.Warden(t), "DEMO_MODEL=" + rig.Model(t, "llama3-8b-q4km")}, "./run")
 	require.Zero(t, demo.Wait())
-	assert.Regexp(t, `(?s)connection lost.*HTTP 200.*HTTP 200.*degraded: .*refused: needs`, demo.Stdout())
+	assert.Regexp(t, `(?s)connection lost.*HTTP 200.*HTTP 200.*the server failed: .*degraded: .*refused: needs`, demo.Stdout())
 }
