@@ -61,6 +61,8 @@ func decide(ctx context.Context, args []string, gpus string) (request planner.Re
 	if err != nil {
 		return request, decision, err
 	}
+	monitor := startMonitor(ctx)
+	defer monitor.Close()
 	launch, err := set.Launch(ctx, os.Environ())
 	if errors.Is(err, fs.ErrNotExist) && set.Server == "" {
 		// People plan before they install.
@@ -69,8 +71,6 @@ func decide(ctx context.Context, args []string, gpus string) (request planner.Re
 	if err != nil {
 		return request, decision, err
 	}
-	monitor := newMonitor()
-	defer monitor.Close()
 	inputs := preflight.Inputs{
 		Launch: launch, Policy: set.Policy, Surveyor: &survey.Surveyor{GPUs: monitor, CacheDir: set.StateDir},
 		Lessons: func(m estimator.Machine) planner.Lessons {

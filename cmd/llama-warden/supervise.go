@@ -94,6 +94,8 @@ func wireAndRun(ctx context.Context, c supervisor.Config) error {
 	if err != nil {
 		return err
 	}
+	c.GPUs = startMonitor(ctx)
+	defer c.GPUs.Close()
 	if c.Launch, err = c.Settings.Launch(ctx, os.Environ()); err != nil {
 		return err
 	}
@@ -137,13 +139,16 @@ func wireAndRun(ctx context.Context, c supervisor.Config) error {
 		}
 	}()
 
-	c.GPUs = newMonitor()
-	defer c.GPUs.Close()
 	return supervisor.Run(c)
 }
 
-// newMonitor runs the helper from the kernel's link to this program, which survives a package upgrade.
-func newMonitor() *gpu.Monitor { return gpu.NewMonitor("/proc/self/exe") }
+// startMonitor runs the NVML helper from the kernel's link to this program, which survives a package upgrade.
+// It starts at once, so that NVML initialises while the launch and its files are read.
+func startMonitor(ctx context.Context) *gpu.Monitor {
+	monitor := gpu.NewMonitor("/proc/self/exe")
+	go func() { _, _ = monitor.Sample(ctx) }() // whoever needs a sample meets the same error
+	return monitor
+}
 
 // listenForRequests turns signals and edits of the config file into requests to stop and to reload.
 func listenForRequests(ctx context.Context, c supervisor.Config) (stop chan os.Signal, reload chan os.Signal) {

@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"syscall"
@@ -25,7 +26,7 @@ import (
 )
 
 const (
-	rounds = 9
+	rounds = 7
 	a100   = "81920 450 8.0 NVIDIA A100"
 )
 
@@ -58,40 +59,55 @@ func (j job) env(b *testing.B) (*rig.Sim, []string) {
 // race times the contenders in turn, after one round that fills the caches, and reports each one's median.
 func race(b *testing.B, contenders map[string]func() time.Duration) {
 	times := map[string][]time.Duration{}
-	for range 1 + rounds {
-		for name, run := range contenders {
-			times[name] = append(times[name], run())
+	for b.Loop() {
+		for range 1 + rounds {
+			for name, contender := range contenders {
+				times[name] = append(times[name], contender())
+			}
 		}
 	}
 	for name, all := range times {
-		b.ReportMetric(float64(slices.Sorted(slices.Values(all[1:]))[rounds/2])/float64(time.Millisecond), name+"-ms")
+		b.ReportMetric(float64(slices.Sorted(slices.Values(all[1:]))[len(all)/2])/float64(time.Millisecond), name+"-ms")
 	}
 	b.ReportMetric(0, "ns/op")
 }
 
-// timed returns how long a program takes to run to its end, and its peak memory.
-func timed(b *testing.B, env []string, program string, args ...string) (time.Duration, bytesize.Bytes) {
+// run runs a program to its end. A refusal is an answer too.
+func run(b *testing.B, env []string, program string, args ...string) *os.ProcessState {
 	cmd := exec.Command(program, args...)
 	cmd.Env = env
-	start := time.Now()
-	output, err := cmd.CombinedOutput()
-	took := time.Since(start)
-	require.NoError(b, err, "%s", output)
-	return took, bytesize.Bytes(cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss) * bytesize.KiB
+	output, _ := cmd.CombinedOutput()
+	refused := bytes.HasPrefix(output, []byte("refused:")) || bytes.Contains(output, []byte("failed to fit"))
+	require.True(b, cmd.ProcessState.Success() || refused, "%s", output)
+	return cmd.ProcessState
+}
+
+// timed returns a contender that runs a program.
+func timed(b *testing.B, env []string, program string, args ...string) func() time.Duration {
+	return func() time.Duration {
+		start := time.Now()
+		run(b, env, program, args...)
+		return time.Since(start)
+	}
 }
 
 func BenchmarkPlan(b *testing.B) {
 	for _, j := range jobs {
-		b.Run(j.name, func(b *testing.B) {
-			_, env := j.env(b)
-			model, warden, fit := j.path(b), rig.Warden(b), filepath.Join(filepath.Dir(rig.Server(b, rig.CUDA7880)), "llama-fit-params")
-			race(b, map[string]func() time.Duration{
-				"plan":       func() time.Duration { took, _ := timed(b, env, warden, "plan", "-m", model); return took },
-				"fit-params": func() time.Duration { took, _ := timed(b, env, fit, "-m", model); return took },
+		for _, launch := range [][2]string{{"chosen", ""}, {"typed", "-c 2048 -ngl 99"}, {"refused", "-c 131072 -ngl 99"}} {
+			b.Run(j.name+"/"+launch[0], func(b *testing.B) {
+				_, env := j.env(b)
+				flags := append([]string{"-m", j.path(b)}, strings.Fields(launch[1])...)
+				plan := append([]string{"plan"}, flags...)
+				race(b, map[string]func() time.Duration{
+					"plan":       timed(b, env, rig.Warden(b), plan...),
+					"fit-params": timed(b, env, filepath.Join(filepath.Dir(rig.Server(b, rig.CUDA7880)), "llama-fit-params"), flags...),
+				})
+				// A child's peak starts from its parent's, so this one's is reset first.
+				debug.FreeOSMemory()
+				require.NoError(b, os.WriteFile("/proc/self/clear_refs", []byte("5"), 0))
+				b.ReportMetric(float64(run(b, env, rig.Warden(b), plan...).SysUsage().(*syscall.Rusage).Maxrss)/1024, "plan-MiB")
 			})
-			_, peak := timed(b, env, warden, "plan", "-m", model)
-			b.ReportMetric(float64(peak)/float64(bytesize.MiB), "plan-MiB")
-		})
+		}
 	}
 }
 
@@ -152,7 +168,7 @@ func BenchmarkStatusAndScrape(b *testing.B) {
 				}
 			}
 			race(b, map[string]func() time.Duration{
-				"status":        func() time.Duration { took, _ := timed(b, w.Env, rig.Warden(b), "status"); return took },
+				"status":        timed(b, w.Env, rig.Warden(b), "status"),
 				"scrape":        get("/warden/metrics"),
 				"server-scrape": get("/metrics"),
 			})
@@ -213,15 +229,15 @@ func BenchmarkExplain(b *testing.B) {
 	for range 100 {
 		require.NoError(b, w.Generate(2))
 	}
-	run := []byte(w.Output() + "CUDA error: out of memory\n")
+	log := []byte(w.Output() + "CUDA error: out of memory\n")
 	for name, size := range map[string]int{"30MB": 30e6, "300MB": 300e6} {
 		b.Run(name, func(b *testing.B) {
 			path := filepath.Join(b.TempDir(), "server.log")
-			require.NoError(b, os.WriteFile(path, bytes.Repeat(run, size/len(run)), 0o600))
+			require.NoError(b, os.WriteFile(path, bytes.Repeat(log, size/len(log)), 0o600))
 			failures := strings.Join([]string{"out of memory", "failed to allocate", "error loading model"}, "|")
 			race(b, map[string]func() time.Duration{
-				"explain": func() time.Duration { took, _ := timed(b, nil, rig.Warden(b), "explain", path); return took },
-				"grep":    func() time.Duration { took, _ := timed(b, nil, "grep", "-cE", failures, path); return took },
+				"explain": timed(b, nil, rig.Warden(b), "explain", path),
+				"grep":    timed(b, nil, "grep", "-cE", failures, path),
 			})
 		})
 	}
