@@ -91,6 +91,9 @@ func (r *run) chargeContext(outputs int64, main bool) {
 		r.ledger.summary.Invalid = reason
 	}
 	r.chargeCaches()
+	if r.ledger.noGraphs {
+		return
+	}
 	s := r.scheduler()
 	r.chargeCompute(s, outputs)
 	r.chargePools(s, main)

@@ -91,12 +91,19 @@ func (e *Estimator) Scratch(spec llama.Spec, devices []Device, depth int) []byte
 	return pools
 }
 
+// HostFloor is Footprint.Host less its compute buffer. It replays no graph, so it costs a small part of an Estimate.
+func (e *Estimator) HostFloor(spec llama.Spec, devices []Device) HostUsage {
+	l := e.tally(spec, devices, options{noGraphs: true})
+	return e.calibration.apply(l.footprint(), spec, l.doubted).Host
+}
+
 // options vary a tally in ways that a Spec cannot.
 type options struct {
 	depth       int64 // the most cells in use
 	hoarded     bool  // count what a legacy pool would give back
 	unpipelined bool  // as after a failed first attempt
 	allLogits   bool  // as llama-fit-params reserves them
+	noGraphs    bool  // leave out compute buffers and pools
 }
 
 // tally loads everything in the order in which the server does.

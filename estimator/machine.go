@@ -46,7 +46,6 @@ type Device struct {
 // Host is the machine's RAM, as limited by the cgroup.
 type Host struct {
 	Available, Limit, LockLimit bytesize.Bytes
-	Correction                  bytesize.Bytes // learned from a live server
-	Certain                     bool           // Available is known and cannot be overcommitted
-	Source                      string         // which limit is the tightest
+	Certain                     bool   // Available is known and cannot be overcommitted
+	Source                      string // which limit is the tightest
 }

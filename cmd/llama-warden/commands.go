@@ -9,6 +9,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"runtime/debug"
 	"slices"
 	"strings"
 
@@ -32,8 +33,14 @@ const (
 	statusDown
 )
 
+const planHeap = 24 << 20
+
 // plan decides as a launch would, prints the decision, and exits as that launch would.
 func plan(ctx context.Context, args []string) int {
+	// A plan is over in milliseconds, so it collects garbage only if it makes a great deal.
+	debug.SetGCPercent(-1)
+	debug.SetMemoryLimit(planHeap)
+
 	args, asJSON := cutSwitch(args, "--json")
 	args, gpus, err := cutOption(args, "--gpus")
 	if err != nil {

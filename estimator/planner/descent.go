@@ -133,13 +133,17 @@ func (d descent) deepest(path []foothold, f *foothold) int {
 	if d.under(tight).hostDeficit(d.from) > 0 {
 		return 0
 	}
-	overflows := func(i int) bool {
-		f.depth = i + 1
-		c := d.estimate(d.specAt(path))
-		return d.hostDeficit(c) > 0 || !d.mayPage && !d.weightsStayInRAM(c)
+	overflows := func(estimate func(llama.Spec) candidate) func(int) bool {
+		return func(i int) bool {
+			f.depth = i + 1
+			c := estimate(d.specAt(path))
+			return d.hostDeficit(c) > 0 || !d.mayPage && !d.weightsStayInRAM(c)
+		}
 	}
-	if !overflows(len(f.moves) - 1) {
-		return len(f.moves)
+	// Weights and caches nearly always decide, and cost far less to work out than the rest.
+	most := sort.Search(len(f.moves), overflows(d.hostFloor))
+	if most == 0 || !overflows(d.estimate)(most-1) {
+		return most
 	}
-	return sort.Search(len(f.moves)-1, overflows)
+	return sort.Search(most-1, overflows(d.estimate))
 }

@@ -36,9 +36,6 @@ func newSolver(r Request) solver {
 			r.Machine.Devices[i].Correction = lesson.Correction
 		}
 	}
-	if lesson := r.Lessons.Memory[HostDevice]; lesson.Observed {
-		r.Machine.Host.Correction = lesson.Correction
-	}
 	s := solver{Request: r, standard: comfortable, estimates: map[string]estimator.Footprint{}}
 	if r.Estimator != nil {
 		s.model = r.Estimator.Model()
@@ -74,10 +71,14 @@ func (s solver) estimate(spec llama.Spec) candidate {
 	f, ok := s.estimates[key]
 	if !ok {
 		f = s.Estimator.Estimate(spec, s.Machine.Devices)
-		f.Host.Base = max(f.Host.Base+s.Machine.Host.Correction, 0)
 		s.estimates[key] = f
 	}
 	return candidate{spec, f}
+}
+
+// hostFloor is a candidate of which only the least that it takes of the host is known.
+func (s solver) hostFloor(spec llama.Spec) candidate {
+	return candidate{spec, estimator.Footprint{Host: s.Estimator.HostFloor(spec, s.Machine.Devices)}}
 }
 
 // streams is the number of parts that the context is cut into.
