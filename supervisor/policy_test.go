@@ -14,10 +14,10 @@ func TestAStreakBacksOffAndEnds(t *testing.T) {
 		k      streak
 		delays []time.Duration
 	)
-	for k.note(&server{}, gateway.Activity{}); k.fail(10); k.note(&server{}, gateway.Activity{}) {
+	for k.note(&server{}, gateway.Activity{}); k.fail(12); k.note(&server{}, gateway.Activity{}) {
 		delays = append(delays, k.backoff()/time.Millisecond)
 	}
-	assert.Equal(t, []time.Duration{0, 100, 200, 400, 800, 1600, 3200, 6400, 10000, 10000}, delays)
+	assert.Equal(t, []time.Duration{0, 0, 0, 100, 200, 400, 800, 1600, 3200, 6400, 10000, 10000}, delays)
 }
 
 func TestUsefulServiceEndsAStreak(t *testing.T) {

@@ -9,7 +9,8 @@ import (
 const (
 	// A server that stays up this long has worked, even if nobody used it.
 	stableRun = time.Minute
-	// The first restart is immediate. From the second on, the delay doubles between these.
+	// The first few restarts are immediate, since clients are waiting. Then the delay doubles between these.
+	immediate              = 3
 	minBackoff, maxBackoff = 100 * time.Millisecond, 10 * time.Second
 )
 
@@ -36,8 +37,8 @@ func (k *streak) fail(limit int) bool {
 }
 
 func (k *streak) backoff() time.Duration {
-	if k.failures < 2 {
+	if k.failures <= immediate {
 		return 0
 	}
-	return min(minBackoff<<min(k.failures-2, 16), maxBackoff)
+	return min(minBackoff<<min(k.failures-immediate-1, 16), maxBackoff)
 }

@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v4"
+
+	"llama-warden/internal/llama"
 )
 
 const (
@@ -47,14 +49,29 @@ func readFile(path string) (entries []entry, args []string, err error) {
 			entries = append(entries, entry{name, join(value, words), at(key) + ": " + name})
 			continue
 		}
-		// A word is known by the one before it, so that an edited value points at its own line.
-		previous := ""
-		for _, word := range words {
-			entries = append(entries, entry{argsKey, previous + " " + word.Value, at(word)})
-			args, previous = append(args, word.Value), word.Value
+		for _, item := range words {
+			for _, word := range splitItem(item.Value, args) {
+				// A word is known by the one before it, so that an edited value points at its own line.
+				entries = append(entries, entry{argsKey, strings.Join(args[max(len(args)-1, 0):], "") + " " + word, at(item)})
+				args = append(args, word)
+			}
 		}
 	}
 	return entries, args, nil
+}
+
+// splitItem reads "-c 8192" as two words, unless it is itself the value of the flag before it.
+func splitItem(item string, before []string) []string {
+	server := llama.Assume(llama.Newest)
+	takesValue := func(flag string) bool {
+		values, _ := server.Arity(flag)
+		return values > 0
+	}
+	flag, value, spaced := strings.Cut(item, " ")
+	if !spaced || !takesValue(flag) || len(before) > 0 && takesValue(before[len(before)-1]) {
+		return []string{item}
+	}
+	return []string{flag, strings.TrimSpace(value)}
 }
 
 // parseFile returns the file's top node, which is nil if it holds only comments.

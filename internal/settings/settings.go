@@ -76,7 +76,7 @@ func Definitions() []Definition {
 		{"drain-timeout", "25s", "how long requests may finish before a stop or a planned restart", duration(0, func(s *Settings) *time.Duration { return &s.DrainTimeout })},
 		{"hold-timeout", "5m", "how long a request may wait for a restart", duration(0, func(s *Settings) *time.Duration { return &s.HoldTimeout })},
 		{"restore-after", "30s", "how long what was given up must fit again before it is restored", duration(0, func(s *Settings) *time.Duration { return &s.RestoreAfter })},
-		{"max-restarts", "8", "restarts in a row, with no useful service between them, before it gives up", count(func(s *Settings) *int { return &s.MaxRestarts })},
+		{"max-restarts", "10", "restarts in a row, with no useful service between them, before it gives up", count(func(s *Settings) *int { return &s.MaxRestarts })},
 		{"poll", "1s", "time between memory samples", duration(10*time.Millisecond, func(s *Settings) *time.Duration { return &s.Poll })},
 		{"metrics", "", "a separate address for /metrics, /status, /livez and /readyz", setMetrics},
 		{"state-dir", "", "where it keeps what it has learned; $STATE_DIRECTORY, else XDG's, if unset", text(func(s *Settings) *string { return &s.StateDir })},

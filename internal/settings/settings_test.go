@@ -137,6 +137,11 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 	}
 }
 
+func TestAFlagAndItsValueMayShareAnItem(t *testing.T) {
+	s := load(t, "args:\n- -m  my models/a.gguf\n- --alias\n- -c 1\n- --jinja\n- -c 512\n")
+	assert.Equal(t, []string{"-m", "my models/a.gguf", "--alias", "-c 1", "--jinja", "-c", "512"}, s.Args)
+}
+
 func TestStrayVariablesAreReportedButNotThoseOfKubernetes(t *testing.T) {
 	s, err := settings.Load(nil, []string{"LLAMA_WARDEN_PORT=tcp://10.0.0.1:80", "LLAMA_WARDEN_SERVICE_HOST=10.0.0.1", "LLAMA_WARDEN_MOED=fit"})
 	require.NoError(t, err)

@@ -138,10 +138,10 @@ func TestForgedLinesCauseNoRestartAndNoLaterDegrade(t *testing.T) {
 
 func TestACrashLoopEnds(t *testing.T) {
 	t.Parallel()
-	w := operator.Start(t, nil, rig.CPU9222, "tiny", "--warden-max-restarts 3 --warden-server "+wrapper(t, rig.CPU9222, "kill -SEGV $$"))
+	w := operator.Start(t, nil, rig.CPU9222, "tiny", "--warden-max-restarts 5 --warden-server "+wrapper(t, rig.CPU9222, "kill -SEGV $$"))
 	assert.Equal(t, exitLater, w.Wait())
-	assert.Equal(t, 4, strings.Count(w.Output(), "starting llama-server"))
-	assert.Regexp(t, `(?s)delay=0s.*delay=100ms.*delay=200ms.*gave up after 3 restarts`, w.Output())
+	assert.Equal(t, 6, strings.Count(w.Output(), "starting llama-server"))
+	assert.Regexp(t, `(?s)delay=0s.*delay=100ms.*delay=200ms.*gave up after 5 restarts`, w.Output())
 }
 
 func TestAServerThatSomeoneElseStopsComesBack(t *testing.T) {
