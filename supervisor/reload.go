@@ -99,6 +99,8 @@ func (i intent) canBecome(edited intent) error {
 		return fmt.Errorf("llama-server has no flag %s", strings.Join(unknown, " or "))
 	case old.Host != next.Host || old.Port != next.Port || (old.TLSCert == "") != (next.TLSCert == ""):
 		return errors.New("the address, and whether it uses TLS, change only with a restart of the warden")
+	case next.Router && !old.Router:
+		return errors.New("it names no model; to run a router instead, restart the warden")
 	case len(old.APIKeys) > 0 && len(next.APIKeys) == 0: // a file that was read too early must not open the server
 		return errors.New("the last API key can be removed only with a restart of the warden")
 	case i.settings.Metrics != edited.settings.Metrics, i.settings.StateDir != edited.settings.StateDir,

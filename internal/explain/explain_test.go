@@ -255,7 +255,9 @@ func FuzzRead(f *testing.F) {
 	f.Add("failed to open GGUF file\n")
 	f.Fuzz(func(t *testing.T, log string) {
 		finding := read(t, log)
-		require.Contains(t, diagnosis.Causes()[:10], finding.Cause)
+		require.Contains(t, []diagnosis.Cause{
+			"oom-load", "oom-runtime", "oom-host", "device-lost", "bad-model", "bad-args", "port-in-use", "rpc-lost", "crash", "benign",
+		}, finding.Cause)
 		var out strings.Builder
 		require.NoError(t, finding.WriteJSON(&out))
 		require.True(t, json.Valid([]byte(out.String())))

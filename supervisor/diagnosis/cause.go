@@ -26,14 +26,6 @@ const (
 	Missing Cause = "missing" // a file, download or device that may yet appear
 )
 
-// Causes returns every cause.
-func Causes() []Cause {
-	return []Cause{
-		OOMLoad, OOMRuntime, OOMHost, DeviceLost, BadModel, BadArgs, PortInUse, RPCLost, Crash, Benign,
-		Hang, Leak, Killed, Missing,
-	}
-}
-
 // Memory reports whether a smaller configuration is the cure. For a leak it is not.
 func (c Cause) Memory() bool { return c == OOMLoad || c == OOMRuntime || c == OOMHost }
 

@@ -59,6 +59,16 @@ func TestEditsOfTheConfigFile(t *testing.T) {
 	assert.NoError(t, stop())
 }
 
+func TestAnEmptiedConfigFileDoesNotTurnTheServerIntoARouter(t *testing.T) {
+	t.Parallel()
+	path := writeFile(t, "warden.yaml", "args: [-m, "+rig.Model(t, "tiny")+"]")
+	w := operator.Watch(t, rig.Start(t, nil, rig.Warden(t), "--warden-server", rig.Server(t, rig.CPU9222), "--warden-config", path))
+	w.AwaitServing()
+	require.NoError(t, os.Truncate(path, 0))
+	w.AwaitOutput("names no model")
+	assert.NoError(t, w.Generate(2))
+}
+
 func TestSIGHUPRotatesKeysAndNeverOpensTheServer(t *testing.T) {
 	t.Parallel()
 	keys := writeFile(t, "keys", "old\n")

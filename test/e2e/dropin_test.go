@@ -109,6 +109,20 @@ func TestAStopDrainsFirst(t *testing.T) {
 	assert.Equal(t, 0, w.Wait())
 }
 
+func TestAStopDuringTheLoadIsClean(t *testing.T) {
+	t.Parallel()
+	sim := rig.NewSim(t, rig.RTX3060)
+	sim.Set("hang", 1)
+	w := operator.Start(t, sim.Env(), rig.CUDA7880, small, "-c 1024")
+	w.Await("the weights were loaded", func() bool { return sim.Used()[0] > 1024*mib })
+	code, body := w.Get("/health")
+	assert.Equal(t, http.StatusServiceUnavailable, code)
+	assert.Contains(t, body, "Loading model")
+	w.Signal(syscall.SIGTERM)
+	assert.Equal(t, 0, w.Wait())
+	assert.Empty(t, w.Family())
+}
+
 func TestAStopEndsAHungServerAtTheDeadline(t *testing.T) {
 	t.Parallel()
 	sim := rig.NewSim(t, rig.RTX3060)
