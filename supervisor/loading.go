@@ -126,7 +126,7 @@ func (s *supervisor) opening() (step, error) {
 	if interrupted(err) {
 		return nil, err
 	} else if err != nil {
-		return s.condemn(crashed("it failed while its state was being restored: " + err.Error()))
+		return s.condemn(failure{reason: "it failed while its state was being restored: " + err.Error()})
 	}
 	s.everReady, s.fallback = true, nil
 	s.enter(status.Serving, "")

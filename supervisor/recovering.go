@@ -24,7 +24,7 @@ const (
 func (s *supervisor) recovering() (step, error) {
 	s.Gateway.Hold()
 	activity, dead := s.Gateway.Activity(), s.dropServer()
-	if !dead.ready && dead.verdict == nil && dead.Exit() == (diagnosis.Exit{}) {
+	if !dead.ready && dead.Exit() == (diagnosis.Exit{}) {
 		return nil, errStop // it was asked only to print something, by a flag that we do not know
 	}
 	s.enter(status.Recovering, "the server exited; finding out why")
@@ -57,10 +57,10 @@ func (s *supervisor) cure(dead *server, found diagnosis.Diagnosis, after ledger.
 	case kind == diagnosis.Leak:
 		s.record.Lessons, s.planned = s.record.Lessons.AfterLeak(), false
 	case kind.Memory():
-		failure := planner.Failure{Device: found.Device, Bytes: found.Bytes, Loading: !dead.ready, Available: dead.ledger.Available(after)}
-		s.record.Lessons, s.planned = s.record.Lessons.AfterFailure(dead.ledger.Plan(), failure), false
+		shortage := planner.Failure{Device: found.Device, Bytes: found.Bytes, Loading: !dead.ready, Available: dead.ledger.Available(after)}
+		s.record.Lessons, s.planned = s.record.Lessons.AfterFailure(dead.ledger.Plan(), shortage), false
 		s.asked = cmp.Or(s.asked, new(dead.ledger.Plan()))
-		if failure.Device != planner.HostDevice {
+		if shortage.Device != planner.HostDevice {
 			why = why.blaming(dead.ledger.CrowdedOut(after))
 		}
 	case kind == diagnosis.DeviceLost || kind == diagnosis.RPCLost:

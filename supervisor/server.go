@@ -35,7 +35,7 @@ type server struct {
 	slotContext int // as it reports it; 0 until it has
 	ready       bool
 	readyAt     time.Time
-	verdict     *diagnosis.Diagnosis // set when the warden killed it for a failure
+	failure     failure // why the warden killed it, if it did
 	effort      uint64
 	noticed     map[notice]bool
 
@@ -44,6 +44,12 @@ type server struct {
 	mute         bool // it has no endpoint that shows progress
 	probes       context.Context
 	cancelProbes context.CancelFunc
+}
+
+// A failure is that of a server which is still alive. Its zero value is none.
+type failure struct {
+	reason string
+	hung   bool
 }
 
 // A notice is something to say once per server.
@@ -167,13 +173,16 @@ func (s *server) observe(fresh ledger.Sample, busy bool, policy planner.Policy) 
 
 // diagnose says why the server, which has exited, did so.
 func (s *server) diagnose(activity gateway.Activity, after ledger.Sample) diagnosis.Diagnosis {
-	if s.verdict != nil {
-		return *s.verdict
-	}
 	e := s.ledger.Evidence(after)
 	e.Exit, e.Log, e.WasReady, e.Busy = s.Exit(), s.Log(), s.ready, activity.InFlight+activity.Held > 0 || !s.ready
+	e.Hung = s.failure.hung
 	found := diagnosis.Diagnose(e)
-	if found.Cause == diagnosis.Benign { // an orderly exit, but not one that the warden asked for
+	switch {
+	case found.Cause == diagnosis.Hang:
+		found.Reason = s.failure.reason
+	case found.Cause == diagnosis.Killed && s.failure.reason != "": // the signal was the warden's
+		found.Cause, found.Reason = diagnosis.Crash, s.failure.reason
+	case found.Cause == diagnosis.Benign: // an orderly exit, but not one that the warden asked for
 		found.Cause, found.Reason = diagnosis.Killed, "something else told it to stop"
 	}
 	return found

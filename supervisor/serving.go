@@ -29,8 +29,8 @@ func (s *supervisor) serving() (step, error) {
 		return s.reloading(s.serving)
 	}
 	now, activity := time.Now(), s.Gateway.Activity()
-	if failure, failed := s.checkProgress(now, activity); failed {
-		return s.condemn(failure)
+	if found := s.checkProgress(now, activity); found != (failure{}) {
+		return s.condemn(found)
 	}
 	idle := activity.InFlight+activity.Held == 0 && now.Sub(activity.LastActive) >= idleAfter
 
@@ -54,17 +54,17 @@ func (s *supervisor) serving() (step, error) {
 }
 
 // checkProgress finds the failures of a server that is still alive.
-func (s *supervisor) checkProgress(now time.Time, activity gateway.Activity) (failure diagnosis.Diagnosis, failed bool) {
+func (s *supervisor) checkProgress(now time.Time, activity gateway.Activity) failure {
 	watch, timeout := &s.server.watch, s.settings.HangTimeout
 	s.server.noteProgress(now, activity)
 	silence := watch.Silence(now)
 	switch {
 	case watch.Hung(now, timeout):
-		return diagnosis.Diagnosis{Cause: diagnosis.Hang, Reason: "it made no progress for " + status.Roughly(silence)}, true
+		return failure{reason: "it made no progress for " + status.Roughly(silence), hung: true}
 	case activity.ComputeErrors >= maxComputeErrors:
-		return crashed("it answered several requests in a row with a compute error"), true
+		return failure{reason: "it answered several requests in a row with a compute error"}
 	case !activity.Unreachable.IsZero() && now.Sub(activity.Unreachable) >= unreachableGrace:
-		return crashed("it no longer accepts connections"), true
+		return failure{reason: "it no longer accepts connections"}
 	case !s.server.mute:
 		if watch.ShouldAsk(now, timeout) {
 			s.server.askPulse()
@@ -72,17 +72,13 @@ func (s *supervisor) checkProgress(now time.Time, activity gateway.Activity) (fa
 	case silence >= watch.Limit(timeout) && s.server.firstNotice(silenceNotice):
 		s.Log.Warn("no output for " + status.Roughly(silence) + "; without /slots or /metrics a hang cannot be told from slow work")
 	}
-	return failure, false
-}
-
-func crashed(reason string) diagnosis.Diagnosis {
-	return diagnosis.Diagnosis{Cause: diagnosis.Crash, Reason: reason}
+	return failure{}
 }
 
 // condemn kills a server that has failed without exiting. Recovery follows as for any other death.
-func (s *supervisor) condemn(failure diagnosis.Diagnosis) (step, error) {
+func (s *supervisor) condemn(why failure) (step, error) {
 	s.Gateway.Hold()
-	s.server.verdict = &failure
+	s.server.failure = why
 	s.server.Kill()
 	return nil, s.until(nil)
 }

@@ -33,7 +33,7 @@ type Evidence struct {
 	Hung     bool // the supervisor ended it for making no progress
 	Log      logparse.Summary
 	Devices  []Device
-	OOMKills int64 // the rise of the kernel's counter since the spawn; -1 if unknown
+	OOMKills int64 // the rise of the kernel's counter around the death; -1 if unknown
 }
 
 // Diagnosis is a cause and what supports it.
@@ -254,7 +254,7 @@ func (e *Evidence) describe(claim Claim) []string {
 	case e.OOMKills < 0:
 		facts = append(facts, "the kernel's count of OOM kills is unreadable")
 	default:
-		facts = append(facts, fmt.Sprintf("OOM kills since the start: %d", e.OOMKills))
+		facts = append(facts, fmt.Sprintf("recent OOM kills: %d", e.OOMKills))
 	}
 	return facts
 }

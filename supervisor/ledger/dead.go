@@ -19,10 +19,7 @@ func (l *Ledger) Released(after Sample) (released, exact bool) {
 
 // Evidence is what the samples say about the server's death. The one given was taken once its memory was released.
 func (l *Ledger) Evidence(after Sample) diagnosis.Evidence {
-	e := diagnosis.Evidence{OOMKills: -1}
-	if before := l.before.Host; before != nil && after.Host != nil && min(before.OOMKills, after.Host.OOMKills) >= 0 {
-		e.OOMKills = after.Host.OOMKills - before.OOMKills
-	}
+	e := diagnosis.Evidence{OOMKills: l.kills.recent(after)}
 	for _, d := range l.devices {
 		last, _ := l.latest.Card(d.Device.UUID)
 		now, _ := after.Card(d.Device.UUID)

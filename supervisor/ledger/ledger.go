@@ -31,6 +31,7 @@ type Ledger struct {
 	warmed int // tokens in the warm-up; 0 if there was none
 	depth  int // the deepest context so far
 	wakes  int
+	kills  kills
 }
 
 // A place is somewhere that the server holds memory, and can leak it.
@@ -66,7 +67,7 @@ func (d *device) vacated() estimator.Device {
 
 // New opens the account with the machine as the server will find it.
 func New(before Sample, r planner.Request, plan planner.Plan) *Ledger {
-	l := &Ledger{before: before, latest: before, meters: map[string]*usage.Meter{}}
+	l := &Ledger{before: before, latest: before, kills: newKills(before), meters: map[string]*usage.Meter{}}
 	for _, card := range before.Cards {
 		l.meters[card.UUID] = usage.NewMeter(card)
 	}

@@ -118,6 +118,17 @@ func TestALoadThatDiesBeforeItsFirstSampleStillHasEvidence(t *testing.T) {
 	assert.Equal(t, []bytesize.Bytes{total, s.predicted.Peak()}, []bytesize.Bytes{d.Free, d.Predicted})
 }
 
+func TestAnOOMKillThatTheServerOutlivedWasNotItsOwn(t *testing.T) {
+	s := newScene(t)
+	s.kills = 1
+	s.observe(s.loaded(), 0)
+	assert.EqualValues(t, 1, s.Evidence(s.sample(0, 0)).OOMKills, "it may be on its way out")
+	for range 6 {
+		s.observe(s.loaded(), 0)
+	}
+	assert.Zero(t, s.Evidence(s.sample(0, 0)).OOMKills)
+}
+
 func TestTheLogsPCIAddressOverrulesTheGuessedOrder(t *testing.T) {
 	s := newScene(t)
 	s.Inspected(ledger.Inspection{Devices: []logparse.Device{{Name: "CUDA0", PCI: "0000:02:00.0"}}})

@@ -40,6 +40,7 @@ func (l *Ledger) Observe(fresh Sample, s Server, policy planner.Policy) {
 		Loading: !s.Ready || asleep || wakes != l.wakes || s.Log.Phase() == logparse.Loading || router,
 	}
 	l.latest, l.wakes = fresh, wakes
+	l.kills.observe(fresh)
 	l.climb(s)
 
 	buffers := s.Log.Buffers()
