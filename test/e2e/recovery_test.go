@@ -62,7 +62,10 @@ func TestAnOOMThatLeavesNoLogIsStillCuredAndRemembered(t *testing.T) {
 	flags := hungry + "--log-disable --warden-state-dir " + t.TempDir()
 	w := operator.Serve(t, sim.Env(), rig.CUDA6800, small, flags)
 	takeFreeMemory(sim)
-	require.NoError(t, w.Prompt(14000))
+	// This build sends a stream's header before it reads the prompt.
+	_, events := w.Post("/completion", `{"stream":true,"n_predict":2,"ignore_eos":true,"prompt":[`+strings.Repeat("300,", 14000)+`300]}`)
+	require.Contains(t, events, `"stop":true`)
+	require.NotContains(t, events, `"error"`)
 	assert.Equal(t, operator.Restarts{diagnosis.OOMRuntime: 1}, w.AwaitServing().Restarts)
 	w.Signal(syscall.SIGTERM)
 	require.Equal(t, 0, w.Wait())
