@@ -41,7 +41,7 @@ install: $(PROGRAM) ## Install the program, its units and its docs under DESTDIR
 	install -D -m 755 '$(PROGRAM)' '$(BINDIR)/llama-warden'
 	install -D -m 644 -t '$(UNITDIR)' $(addprefix configs/systemd/,$(UNITS))
 	install -D -m 644 -t '$(DATADIR)' configs/config.yaml configs/systemd/drop-in.conf \
-		configs/prometheus/alerts.yaml configs/grafana/dashboard.json $(wildcard README.md)
+		configs/prometheus/alerts.yaml configs/grafana/dashboard.json README.md LICENSE
 	install -D -m 644 -t '$(DATADIR)/docs' docs/*.md
 	sed -i 's|=/usr/bin/llama-warden|=$(PREFIX)/bin/llama-warden|' \
 		$(patsubst %,'$(UNITDIR)/%',$(UNITS)) '$(DATADIR)/drop-in.conf'

@@ -3,6 +3,7 @@ name: llama-warden
 version: ${VERSION}
 arch: ${ARCH}
 section: admin
+license: MIT
 maintainer: llama-warden maintainers
 description: |-
   Supervisor that keeps llama-server within its GPU memory
