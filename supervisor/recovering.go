@@ -63,8 +63,8 @@ func (s *supervisor) cure(dead *server, found diagnosis.Diagnosis, after ledger.
 		if shortage.Device != planner.HostDevice {
 			why = why.blaming(dead.ledger.CrowdedOut(after))
 		}
-	case kind == diagnosis.DeviceLost || kind == diagnosis.RPCLost:
-		s.planned = false // planning waits for the device
+	case kind == diagnosis.DeviceLost, kind == diagnosis.RPCLost, kind == diagnosis.Hang && len(s.launch.Spec.RPC) > 0:
+		s.planned = false // planning waits for the device, with a deadline that a load does not have
 	}
 	if !s.streak.fail(s.settings.MaxRestarts) {
 		return nil, s.exhausted(why)
