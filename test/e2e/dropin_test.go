@@ -143,9 +143,10 @@ func TestAReaderThatNeverReadsDoesNotStallInference(t *testing.T) {
 	w := operator.Watch(t, rig.Start(t, nil, "sh", "-c", `exec "$@" 1<>`+fifo+` 2>&1`, "sh",
 		rig.Warden(t), "--warden-server", rig.Server(t, rig.CPU9222), "--warden-poll", "50ms", "-m", rig.Model(t, "tiny"), "-v"))
 	w.AwaitServing()
-	for w.Status().Dropped == 0 { // at this verbosity the server logs each body
+	w.Await("output was dropped", func() bool { // at this verbosity the server logs each body
 		w.Post("/tokenize", fmt.Sprintf(`{"content":"a","padding":%q}`, strings.Repeat("x", 1<<20)))
-	}
+		return w.Status().Dropped > 0
+	})
 	require.NoError(t, w.Generate(4))
 	w.Signal(syscall.SIGTERM)
 	assert.Equal(t, 0, w.Wait())
