@@ -98,7 +98,8 @@ accuracy: rig ## Compare estimates with what the real server allocates
 	$(SLOW_TEST) -tags accuracy -p 1 ./test/accuracy ./test/planning
 
 bench: rig ## Measure the warden's speed and size beside the bare server
-	$(SLOW_TEST) -tags bench -p 1 -run Bench -bench . ./test/bench ./test/parity
+	$(SLOW_TEST) -tags bench -run Bench -bench . ./test/bench
+	$(SLOW_TEST) -tags bench -run Bench -bench . -benchtime 30s ./test/parity
 
 soak: rig ## Serve through FAULTS injected faults, in an order set by SEED
 	$(SLOW_TEST) ./test/soak -args -faults $(FAULTS) -seed $(SEED)

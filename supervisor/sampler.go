@@ -15,8 +15,12 @@ import (
 	"llama-warden/supervisor/ledger"
 )
 
-// nvmlDeadline is how long NVML may take before its answer counts as missing. It usually takes a millisecond.
-const nvmlDeadline = 2 * time.Second
+const (
+	// nvmlDeadline is how long NVML may take before its answer counts as missing. It usually takes a millisecond.
+	nvmlDeadline = 2 * time.Second
+	// The host's limits are a dozen files, which cost more than all else at rest, so only every so many polls read them.
+	hostEvery = 5
+)
 
 // A reading is a sample, and why it has no figures for the cards if it has none.
 type reading struct {
@@ -39,6 +43,7 @@ type sampler struct {
 	results chan reading
 	busy    bool
 	started time.Time
+	polls   int
 	latest  reading
 	sight   sight
 }
@@ -49,13 +54,15 @@ func (s *supervisor) sampleIfDue(now time.Time) {
 		return
 	}
 	s.sampler.busy, s.sampler.started = true, now
-	take, results := s.sampleTaker(s.sampler.sight != noDriver), s.sampler.results
+	s.sampler.polls++
+	take, results := s.sampleTaker(s.sampler.sight != noDriver, s.sampler.polls%hostEvery == 0), s.sampler.results
 	go func() { results <- take(context.Background()) }()
 }
 
 // sampleNow takes a sample out of turn. It does not wait for an NVML that has just failed to answer.
 func (s *supervisor) sampleNow() (ledger.Sample, error) {
-	take := s.sampleTaker(s.sampler.sight != noDriver && (s.sampler.sight != blind || s.sampler.latest.nvmlErr == nil))
+	silent := s.sampler.sight == blind && s.sampler.latest.nvmlErr != nil
+	take := s.sampleTaker(s.sampler.sight != noDriver && !silent, true)
 	fresh, err := await(s, func(ctx context.Context) (reading, error) { return take(ctx), nil })
 	if err == nil {
 		s.observe(fresh)
@@ -64,18 +71,21 @@ func (s *supervisor) sampleNow() (ledger.Sample, error) {
 }
 
 // sampleTaker returns the work of taking a sample, to be run beside the loop.
-func (s *supervisor) sampleTaker(askNVML bool) func(context.Context) reading {
-	gpus, lastErr := s.GPUs, s.sampler.latest.nvmlErr
+func (s *supervisor) sampleTaker(askNVML, readHost bool) func(context.Context) reading {
+	gpus, last := s.GPUs, s.sampler.latest
 	return func(ctx context.Context) reading {
-		r := reading{ledger.Sample{At: time.Now()}, lastErr}
+		r := reading{ledger.Sample{At: time.Now(), Host: last.Host}, last.nvmlErr}
 		if askNVML {
 			ctx, cancel := context.WithTimeout(ctx, nvmlDeadline)
 			defer cancel()
 			answer, err := gpus.Sample(ctx)
 			r.Cards, r.Names, r.nvmlErr = answer.Cards, processNames(answer.Cards), err
 		}
-		if host, err := hostmem.Read(); err == nil {
-			r.Host = &host
+		if readHost {
+			r.Host = nil
+			if host, err := hostmem.Read(); err == nil {
+				r.Host = &host
+			}
 		}
 		return r
 	}
