@@ -70,6 +70,10 @@ func (s *supervisor) cure(dead *server, found diagnosis.Diagnosis, after ledger.
 		return nil, s.exhausted(why)
 	}
 	s.restarted(why)
+	// Whatever ended this server, the next would not fit beside a neighbour that has grown since.
+	if crowd := dead.ledger.CrowdedOut(after); s.planned && crowd.Held > 0 {
+		s.planned, s.cause = false, why.blaming(crowd)
+	}
 
 	delay := s.streak.backoff()
 	s.Log.Warn(fmt.Sprintf("the server failed: %s; restarting", found.Reason), "cause", found.Cause, "delay", delay)

@@ -76,6 +76,16 @@ func TestAnOOMThatLeavesNoLogIsStillCuredAndRemembered(t *testing.T) {
 	assert.Empty(t, rebooted.Restarts())
 }
 
+func TestARestartBesideANewNeighbourDoesNotLoadInVain(t *testing.T) {
+	t.Parallel()
+	sim := rig.NewSim(t, rig.RTX3060)
+	w := operator.Serve(t, sim.Env(), rig.CUDA7880, small, hungry)
+	takeFreeMemory(sim)
+	s := w.AwaitSuccessor(w.SignalServer(syscall.SIGKILL))
+	assert.Equal(t, operator.Restarts{diagnosis.Killed: 1}, s.Restarts)
+	assert.Contains(t, s.Line, "because other programs hold")
+}
+
 func TestAnOOMAtLoadIsCuredInOneRestart(t *testing.T) {
 	t.Parallel()
 	// The neighbour comes between the plan and the load.
