@@ -50,7 +50,7 @@ func (s *supervisor) recovering() (step, error) {
 func (s *supervisor) cure(dead *server, found diagnosis.Diagnosis, after ledger.Sample) (step, error) {
 	why := because(found.Cause, found.Reason)
 	switch kind := found.Cause; {
-	case kind.Permanent() || kind == diagnosis.PortInUse || kind == diagnosis.Missing:
+	case kind.Permanent() || kind == diagnosis.Missing:
 		headline := fmt.Sprintf("stopped: %s, not a memory failure; nothing was degraded", found.Reason)
 		return nil, &FatalError{Headline: headline, Temporary: kind == diagnosis.PortInUse || kind == diagnosis.Missing}
 	case !s.planned: // it was being replaced, so its death teaches nothing about the next launch

@@ -16,7 +16,8 @@ import (
 	"llama-warden/internal/systemd"
 )
 
-// reloading applies the config, key and certificate files as they are now. An edit that is invalid or cannot fit changes nothing.
+// reloading applies the config, key and certificate files as they are now.
+// An edit that is invalid or cannot fit changes nothing.
 func (s *supervisor) reloading(resume step) (step, error) {
 	if s.everReady {
 		systemd.Reloading()

@@ -1,0 +1,79 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"runtime/debug"
+
+	"llama-warden/estimator"
+	"llama-warden/estimator/planner"
+	"llama-warden/internal/llama"
+	"llama-warden/internal/preflight"
+	"llama-warden/internal/report"
+	"llama-warden/internal/settings"
+	"llama-warden/internal/state"
+	"llama-warden/internal/survey"
+)
+
+const planHeap = 24 << 20
+
+// plan decides as a launch would, prints the decision, and exits as that launch would.
+func plan(ctx context.Context, args []string) int {
+	// A plan is over in milliseconds, so it collects garbage only if it makes a great deal.
+	debug.SetGCPercent(-1)
+	debug.SetMemoryLimit(planHeap)
+
+	args, asJSON := cutSwitch(args, "--json")
+	args, gpus, err := cutOption(args, "--gpus")
+	if err != nil {
+		return finish(err)
+	}
+	request, decision, err := decide(ctx, args, gpus)
+	if err != nil {
+		return finish(err)
+	}
+	write := report.Table
+	if asJSON {
+		write = report.JSON
+	}
+	switch err := write(os.Stdout, request, decision); {
+	case err != nil || decision.Verdict != planner.Refused:
+		return finish(err)
+	case decision.Shortfall.HeldByOthers:
+		return exitLater
+	}
+	return exitNever
+}
+
+func decide(ctx context.Context, args []string, gpus string) (request planner.Request, decision planner.Plan, err error) {
+	set, err := settings.Load(args, os.Environ())
+	if err != nil {
+		return request, decision, err
+	}
+	monitor := startMonitor(ctx)
+	defer monitor.Close()
+	launch, err := set.Launch(ctx, os.Environ())
+	if errors.Is(err, fs.ErrNotExist) && set.Server == "" {
+		// People plan before they install.
+		launch, err = llama.Parse(llama.Assume(llama.Newest), set.Args, os.Environ())
+	}
+	if err != nil {
+		return request, decision, err
+	}
+	inputs := preflight.Inputs{
+		Launch: launch, Policy: set.Policy, Surveyor: &survey.Surveyor{GPUs: monitor, CacheDir: set.StateDir},
+		Lessons: func(m estimator.Machine) planner.Lessons {
+			record, _ := state.For(set.StateDir, launch, m.Devices).Load() // a launch would go on without it too
+			return record.Lessons
+		},
+	}
+	if gpus != "" {
+		if inputs.Imagined, err = survey.Imagined(gpus); err != nil {
+			return request, decision, fmt.Errorf("--gpus: %w", err)
+		}
+	}
+	return preflight.Run(ctx, inputs)
+}

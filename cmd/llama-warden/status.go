@@ -1,0 +1,88 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"llama-warden/internal/control"
+	"llama-warden/internal/settings"
+	"llama-warden/internal/status"
+)
+
+// The exit codes of status.
+const (
+	statusAsAsked = iota
+	statusDegraded
+	statusDown
+)
+
+func showStatus(ctx context.Context, args []string) int {
+	args, asJSON := cutSwitch(args, "--json")
+	snapshot, err := findWarden(ctx, args)
+	if err == nil && asJSON {
+		encoder := json.NewEncoder(os.Stdout)
+		encoder.SetIndent("", "  ")
+		err = encoder.Encode(snapshot)
+	} else if err == nil {
+		err = snapshot.WriteText(os.Stdout)
+	}
+	switch {
+	case err != nil:
+		complain(err)
+		return statusDown
+	case snapshot.State != status.Serving:
+		return statusDown
+	case snapshot.Degraded:
+		return statusDegraded
+	}
+	return statusAsAsked
+}
+
+// healthcheck exits 0 or 1, the only codes that Docker allows one.
+func healthcheck(ctx context.Context, args []string) int {
+	snapshot, err := findWarden(ctx, args)
+	if err == nil && snapshot.State != status.Serving {
+		err = errors.New(snapshot.Line)
+	}
+	if err != nil {
+		complain(err)
+		return 1
+	}
+	return 0
+}
+
+// findWarden returns the status of the one warden that is meant.
+func findWarden(ctx context.Context, args []string) (status.Snapshot, error) {
+	args, port, err := cutOption(args, "--port")
+	if err != nil {
+		return status.Snapshot{}, err
+	}
+	stateDir, args, err := settings.StateDir(args, os.Environ())
+	if err != nil {
+		return status.Snapshot{}, err
+	} else if len(args) > 0 {
+		return status.Snapshot{}, fmt.Errorf("unexpected argument %q; see `llama-warden help`", args[0])
+	}
+	found := control.Find(ctx, stateDir, func(s status.Snapshot) bool {
+		return port == "" || s.Address == port || strings.HasSuffix(s.Address, ":"+port)
+	})
+	if own := slices.DeleteFunc(slices.Clone(found), func(s status.Snapshot) bool { return s.StateDir != stateDir }); len(own) > 0 {
+		found = own
+	}
+	switch len(found) {
+	case 0:
+		return status.Snapshot{}, errors.New("down: found no running warden that this user may ask")
+	case 1:
+		return found[0], nil
+	}
+	var addresses []string
+	for _, s := range found {
+		addresses = append(addresses, s.Address)
+	}
+	return status.Snapshot{}, fmt.Errorf("wardens run on %s; choose one with --port", strings.Join(addresses, " and "))
+}
