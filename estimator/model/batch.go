@@ -11,6 +11,7 @@ type Batch struct {
 	Tokens    int64 // of each sequence
 	Outputs   int64 // tokens whose logits are wanted
 	Depth     int64 // cells in use in the fullest stream
+	Idle      int64 // recurrent states that are copied along, although their slots are not in the batch
 	Unpinned  bool  // the scheduler is not told where norms run
 }
 
@@ -20,7 +21,7 @@ func (c *Context) Reservation(outputs int64) Batch {
 	b := Batch{Sequences: c.Slots, Outputs: c.MicroBatch, Depth: c.cells}
 	b.Unpinned = !c.build.Has(llama.ReservationPinned)
 	if !c.build.Has(llama.ReservesEverySlot) {
-		b.Sequences = c.Streams
+		b.Sequences, b.Idle = c.Streams, c.Slots-c.Streams
 	}
 	if c.build.Has(llama.LogitsPerSlot) && !c.embeddings {
 		b.Outputs = min(b.Outputs, outputs)

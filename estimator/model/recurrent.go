@@ -10,8 +10,8 @@ import (
 func (t *tracer) withState(elements int64, read func(all, rows *ggml.Tensor) *ggml.Tensor) (all, result *ggml.Tensor) {
 	g := t.g
 	if t.stateRows == nil {
-		rows := g.Input(gguf.I32, ggml.Dims(t.batch.Sequences))
-		t.stateRows, t.idleRows = g.Reshape(rows, t.batch.Sequences), g.Reshape(rows, 0)
+		rows := g.Input(gguf.I32, ggml.Dims(t.batch.Sequences+t.batch.Idle))
+		t.stateRows, t.idleRows = g.Reshape(rows, t.batch.Sequences), g.Reshape(rows, t.batch.Idle)
 	}
 	all = g.Resident(gguf.F32, ggml.Dims(elements, t.Slots), t.CachePlace(t.layer))
 	g.Store(all, nil, nil) // clears the state of a new sequence
