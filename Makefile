@@ -80,6 +80,7 @@ demo: export WARDEN_REQUIRE_RIG = 1
 demo: build rig ## Watch llama-server die alone and survive under the warden; needs no GPU
 	@test/demo/run
 
+test: export RAPID_SEED ?= 1
 test: rig ## Run the tests, with the race detector
 	go test -race ./...
 

@@ -10,6 +10,9 @@ import (
 	"llama-warden/internal/bytesize"
 )
 
+// LogLag is how long a reading waits to be judged. The depth comes from the log, which can trail the memory.
+const LogLag = 300 * time.Millisecond
+
 const (
 	// A rate needs several rises, so that one step is never a trend, and forgets all but the latest.
 	minRises, maxRises = 3, 8
@@ -43,8 +46,9 @@ type Tracker struct {
 	started   bool
 	baseline  bytesize.Bytes
 	explained bytesize.Bytes
-	last      Reading
-	deepened  bool // the previous reading had a new depth, whose memory may come only now
+	pending   []Reading // too recent to judge
+	judged    Reading   // the latest that was
+	depth     int       // of the reading before that, since memory may come a reading after its depth
 	rises     []rise
 }
 
@@ -64,16 +68,12 @@ type Drift struct {
 // Observe takes the next reading and returns the drift so far.
 func (t *Tracker) Observe(r Reading) Drift {
 	if !t.started {
-		t.started, t.baseline, t.last = true, r.Used, r
+		t.started, t.baseline, t.judged, t.depth = true, r.Used, r, r.Depth
 	}
-	deepened := r.Depth > t.last.Depth
-	if step := r.Used - t.last.Used; step > 0 && (deepened || t.deepened) {
-		t.explained = max(t.explained, min(t.explained+step, r.Ceiling, r.Used-t.baseline))
+	for t.pending = append(t.pending, r); r.At.Sub(t.pending[0].At) >= LogLag; t.pending = t.pending[1:] {
+		t.judge(t.pending[0], r)
 	}
-	t.explained = max(t.explained, min(r.Used-t.baseline, r.Staircase))
-	t.last, t.deepened = r, deepened
-
-	d := Drift{Bytes: max(r.Used-t.baseline-t.explained, 0), Room: max(r.Room, 0)}
+	d := Drift{Bytes: max(min(t.judged.Used, r.Used)-t.baseline-t.explained, 0), Room: max(r.Room, 0)}
 	t.record(rise{r.At, d.Bytes})
 	if len(t.rises) >= minRises {
 		first := t.rises[0]
@@ -81,6 +81,16 @@ func (t *Tracker) Observe(r Reading) Drift {
 		d.Rate = max(float64(d.Bytes-first.drift)/r.At.Sub(first.at).Seconds(), 0)
 	}
 	return d
+}
+
+// judge explains what it can of an earlier reading's growth, by all that is known of the depth now.
+func (t *Tracker) judge(r, now Reading) {
+	growth := r.Used - t.baseline
+	if step := r.Used - t.judged.Used; step > 0 && now.Depth > t.depth {
+		t.explained = max(t.explained, min(t.explained+step, now.Ceiling, growth))
+	}
+	t.explained = max(t.explained, min(growth, now.Staircase))
+	t.judged, t.depth = r, t.judged.Depth
 }
 
 // record keeps the moments at which drift reached a new height. Memory that is given back was no leak.

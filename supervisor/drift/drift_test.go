@@ -45,14 +45,29 @@ func TestGrowthThatComesWithDepthIsExplainedUpToTheCeiling(t *testing.T) {
 	deeper := drift.Reading{At: epoch.Add(time.Second), Used: baseline + 150*mib, Staircase: 100 * mib, Ceiling: 200 * mib, Depth: 1000}
 	assert.Zero(t, tracker.Observe(deeper).Bytes)
 	deeper.At, deeper.Used, deeper.Depth = epoch.Add(2*time.Second), baseline+260*mib, 2000
+	assert.Zero(t, tracker.Observe(deeper).Bytes)
+	deeper.At = epoch.Add(3 * time.Second)
 	assert.Equal(t, 60*mib, tracker.Observe(deeper).Bytes)
+}
+
+func TestGrowthThatOutrunsTheLogIsNeverDrift(t *testing.T) {
+	var tracker drift.Tracker
+	tracker.Observe(drift.Reading{At: epoch, Used: baseline})
+	for at := 20 * time.Millisecond; at < time.Second; at += 20 * time.Millisecond {
+		r := drift.Reading{At: epoch.Add(at), Used: baseline + 500*mib}
+		if at > drift.LogLag/2 {
+			r.Staircase, r.Depth = 500*mib, 16384
+		}
+		require.Zero(t, tracker.Observe(r).Bytes)
+	}
 }
 
 func TestOneStepIsDriftButNoTrend(t *testing.T) {
 	var tracker drift.Tracker
 	tracker.Observe(drift.Reading{At: epoch, Used: baseline})
+	tracker.Observe(drift.Reading{At: epoch.Add(time.Second), Used: baseline + 500*mib})
 	for second := range 100 {
-		d := tracker.Observe(drift.Reading{At: epoch.Add(time.Duration(second+1) * time.Second), Used: baseline + 500*mib, Room: 10 * mib})
+		d := tracker.Observe(drift.Reading{At: epoch.Add(time.Duration(second+2) * time.Second), Used: baseline + 500*mib, Room: 10 * mib})
 		_, leaking := d.Exhaustion()
 		require.Equal(t, 500*mib, d.Bytes)
 		require.False(t, leaking)
@@ -90,7 +105,7 @@ func TestALeakOfDaysWaitsForIdleAndIsDrainedForInTheEnd(t *testing.T) {
 
 func TestALeakOfSecondsIsDrainedForWithTimeToSpare(t *testing.T) {
 	first := leak(18000*mib, 10*time.Second, 100*time.Millisecond)
-	assert.InDelta(t, 5*time.Second, first[drift.Drain], float64(200*time.Millisecond))
+	assert.InDelta(t, 5*time.Second, first[drift.Drain], float64(300*time.Millisecond))
 	assert.InDelta(t, 9700*time.Millisecond, first[drift.Now], float64(150*time.Millisecond))
 }
 

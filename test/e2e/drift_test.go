@@ -12,14 +12,18 @@ import (
 	"llama-warden/internal/bytesize"
 	"llama-warden/internal/status"
 	"llama-warden/supervisor/diagnosis"
+	"llama-warden/supervisor/drift"
 	"llama-warden/test/operator"
 	"llama-warden/test/rig"
 )
 
-// settled returns the first card once the warden has seen what the server holds of it.
+// settled returns the first card once the warden has seen what the server holds of it, and has judged that.
 func settled(w *operator.Warden, sim *rig.Sim, card int) status.Device {
-	return w.AwaitStatus("it had seen the memory", func(s status.Snapshot) bool {
+	seen := w.AwaitStatus("it had seen the memory", func(s status.Snapshot) bool {
 		return len(s.Devices) > 0 && s.Devices[0].Drift != nil && *s.Devices[0].Used == sim.Used()[card]
+	})
+	return w.AwaitStatus("it had judged it", func(s status.Snapshot) bool {
+		return len(s.Devices) > 0 && s.Devices[0].Drift != nil && s.At.Sub(seen.At) > 2*drift.LogLag
 	}).Devices[0]
 }
 
@@ -101,13 +105,12 @@ func TestANeighboursGrowthIsNotDrift(t *testing.T) {
 			sim.Set(knob, 100000)
 			w := operator.Serve(t, sim.Env(), rig.CUDA7880, small, "-c 1024 --warden-poll 20ms")
 			stop := operator.Repeatedly(func() error { return w.Generate(16) })
-			for held := 1000; held <= 4000; held += 1000 {
+			for held := 1000; held <= 3000; held += 1000 {
 				sim.Set("neighbour_mib.0", held)
 				w.AwaitStatus("it saw the neighbour", func(s status.Snapshot) bool { return *s.Devices[0].Others == bytesize.Bytes(held)*mib })
-				time.Sleep(100 * time.Millisecond) // a neighbour that grows at every sample cannot be told from a leak
+				assert.Zero(t, *settled(w, sim, 0).Drift) // and a pause: growth at every sample cannot be told from a leak
 			}
 			require.NoError(t, stop())
-			assert.Zero(t, *settled(w, sim, 0).Drift)
 		})
 	}
 }

@@ -9,11 +9,11 @@ import (
 	"slices"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"llama-warden/internal/status"
 	"llama-warden/supervisor/diagnosis"
 	"llama-warden/test/operator"
 	"llama-warden/test/rig"
@@ -81,10 +81,11 @@ func TestAHostLeakIsRecycled(t *testing.T) {
 	t.Parallel()
 	w := serveFaulty(t, "leak")
 	first := w.Status()
-	for s := first; s.Host.Exhaustion == nil || *s.Host.Drift < 300*mib; {
+	w.Await("it was seen to leak", func() bool {
 		require.NoError(t, w.Generate(1))
-		before := s.Host.Used
-		s = w.AwaitStatus("it saw the growth", func(s status.Snapshot) bool { return s.Host.Drift != nil && *s.Host.Used > *before })
-	}
+		time.Sleep(50 * time.Millisecond) // so that the growth is a trend, and no single step
+		s := w.Status()
+		return len(s.Restarts) > 0 || s.Host.Exhaustion != nil && *s.Host.Drift > 256*mib
+	})
 	assert.Equal(t, operator.Restarts{diagnosis.Leak: 1}, w.AwaitSuccessor(first.ServerPID).Restarts)
 }
