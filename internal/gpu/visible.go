@@ -55,3 +55,11 @@ func lookup(cards []Card, entry string) int {
 	}
 	return -1
 }
+
+// Find returns the card with that UUID, or the zero Card, which is not Known.
+func Find(cards []Card, uuid string) Card {
+	if i := slices.IndexFunc(cards, func(c Card) bool { return c.UUID == uuid }); i >= 0 {
+		return cards[i]
+	}
+	return Card{}
+}

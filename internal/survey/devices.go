@@ -78,7 +78,7 @@ func checkPresent(l llama.Launch, devices []estimator.Device, sample gpu.Sample,
 	var present []string
 	for _, d := range devices {
 		present = append(present, d.Name)
-		if d.UUID != "" && cardOf(sample, d.UUID).Lost && (l.Spec.Devices == nil || names(l.Spec.Devices, d.Name)) {
+		if d.UUID != "" && gpu.Find(sample.Cards, d.UUID).Lost && (l.Spec.Devices == nil || names(l.Spec.Devices, d.Name)) {
 			return fmt.Errorf("%w: the driver has lost %s (%s)", ErrUnavailable, d.Name, d.Description)
 		}
 	}

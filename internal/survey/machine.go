@@ -55,7 +55,7 @@ func (s *Surveyor) Machine(ctx context.Context, l llama.Launch) (estimator.Machi
 	}
 	var local []estimator.Device
 	for _, d := range usedByDefault(found.devices, l) {
-		device := d.now(cardOf(sample, d.UUID), swaps)
+		device := d.now(gpu.Find(sample.Cards, d.UUID), swaps)
 		device.Certain = device.Certain && !l.Build.Opaque() && (device.Backend != estimator.CUDA || !overcommits(l))
 		local = append(local, device)
 	}
@@ -111,7 +111,7 @@ func (s *Surveyor) sample(ctx context.Context) gpu.Sample {
 // lasts reports whether a listing can be used again: nothing went wrong, and NVML supplies all that changes.
 func (l listing) lasts(sample gpu.Sample) bool {
 	return l.complete && l.trouble == "" && !slices.ContainsFunc(l.devices, func(d listed) bool {
-		card := cardOf(sample, d.UUID)
+		card := gpu.Find(sample.Cards, d.UUID)
 		return !d.Measured || !card.Known && !card.Lost
 	})
 }

@@ -39,7 +39,7 @@ func (s *Surveyor) measure(ctx context.Context, l llama.Launch, before gpu.Sampl
 				earlier = append(earlier, *d)
 			}
 			d.Context, d.Measured = agreedCost(earlier, d.UUID)
-			unsettled = unsettled || !d.Measured && d.Total > 0 && cardOf(after, d.UUID).Known
+			unsettled = unsettled || !d.Measured && d.Total > 0 && gpu.Find(after.Cards, d.UUID).Known
 		}
 		if !result.complete || !unsettled || attempt == maxListings {
 			return result, after
@@ -62,7 +62,7 @@ func agreedCost(readings []listed, uuid string) (bytesize.Bytes, bool) {
 
 // contextCost is what d's context cost if d is this card, and whether that can be believed.
 func (d listed) contextCost(uuid string, before, after gpu.Sample) (bytesize.Bytes, bool) {
-	first, last := cardOf(before, uuid), cardOf(after, uuid)
+	first, last := gpu.Find(before.Cards, uuid), gpu.Find(after.Cards, uuid)
 	cost := first.Free/bytesize.MiB*bytesize.MiB - d.Free
 	steady := first.Known && last.Known && distance(first.Free, last.Free) <= jitter
 	return cost, steady && d.Total > 0 && 0 <= cost && cost <= maxContext
@@ -88,7 +88,7 @@ func joinCards(devices []listed, env []string, before, after gpu.Sample) {
 		}
 		possible := slices.IndexFunc(candidates, func(c gpu.Card) bool {
 			_, believable := d.contextCost(c.UUID, before, after)
-			earlier := cardOf(before, c.UUID)
+			earlier := gpu.Find(before.Cards, c.UUID)
 			return believable || d.Total == 0 || !c.Known || !earlier.Known || distance(earlier.Free, c.Free) > jitter
 		})
 		d.UUID = candidates[max(possible, 0)].UUID
@@ -103,14 +103,6 @@ func expectedDevices(env []string, sample gpu.Sample) []listed {
 		devices = append(devices, listed{Name: fmt.Sprint("CUDA", i), Description: card.Name, UUID: card.UUID})
 	}
 	return devices
-}
-
-// cardOf returns the zero Card if the sample has no such card.
-func cardOf(sample gpu.Sample, uuid string) gpu.Card {
-	if i := slices.IndexFunc(sample.Cards, func(c gpu.Card) bool { return c.UUID == uuid }); i >= 0 {
-		return sample.Cards[i]
-	}
-	return gpu.Card{}
 }
 
 func distance(a, b bytesize.Bytes) bytesize.Bytes { return max(a-b, b-a) }

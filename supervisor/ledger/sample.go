@@ -20,11 +20,8 @@ type Sample struct {
 
 // Card returns the card with that UUID, and whether its memory was readable.
 func (s Sample) Card(uuid string) (gpu.Card, bool) {
-	i := slices.IndexFunc(s.Cards, func(c gpu.Card) bool { return c.UUID == uuid })
-	if i < 0 {
-		return gpu.Card{}, false
-	}
-	return s.Cards[i], s.Cards[i].Known
+	card := gpu.Find(s.Cards, uuid)
+	return card, card.Known
 }
 
 // Holders names processes, largest first.
