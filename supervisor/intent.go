@@ -2,8 +2,6 @@ package supervisor
 
 import (
 	"context"
-	"reflect"
-	"slices"
 	"strings"
 
 	"github.com/hashicorp/go-hclog"
@@ -75,7 +73,4 @@ func (s *supervisor) remember() {
 	}
 }
 
-func sameLaunch(a, b llama.Launch) bool {
-	return a.Build.ID == b.Build.ID && slices.Equal(a.Args, b.Args) &&
-		slices.Equal(a.Service.APIKeys, b.Service.APIKeys) && reflect.DeepEqual(a.Spec, b.Spec)
-}
+func sameLaunch(a, b llama.Launch) bool { return a.Same(b) }

@@ -29,9 +29,17 @@ const (
 
 // loading starts the server, and waits for as long as its load takes.
 func (s *supervisor) loading() (step, error) {
-	launch, err := s.plan.Launch.Private(s.Socket)
+	if err := s.launch.Service.CheckExposure(s.Hosts); err != nil {
+		return nil, err
+	}
+	launch, files, err := s.plan.Launch.Private(s.Socket)
 	if err != nil {
 		return nil, err
+	}
+	for _, file := range files {
+		if err := os.WriteFile(file.Path, file.Content, 0o600); err != nil {
+			return nil, err
+		}
 	}
 	// The keys, prefix and certificate may have changed since the last server.
 	if err := s.Gateway.Reconfigure(launch.Service); err != nil {
@@ -43,7 +51,7 @@ func (s *supervisor) loading() (step, error) {
 	}
 	process, err := child.Start(child.Config{
 		Path: launch.Build.Path, Args: launch.Args, Env: systemd.WithoutManager(launch.Env),
-		Stdout: s.Stdout, Stderr: s.Stderr, Quiet: launch.Service.RaisedVerbosity,
+		Stdout: s.Stdout, Stderr: s.Stderr, Quiet: launch.Service.RaisedVerbosity, Redactor: s.launch.Redactor(),
 	})
 	if err != nil {
 		return nil, err

@@ -64,13 +64,14 @@ func (s *supervisor) followUpgrade() error {
 		return nil
 	}
 	launch, err := await(s, func(ctx context.Context) (llama.Launch, error) {
-		return current.settings.Launch(ctx, current.launch.Env)
+		build, err := current.settings.Build(ctx, current.launch.Env)
+		if err != nil {
+			return llama.Launch{}, err
+		}
+		return current.launch.Under(build)
 	})
 	if err != nil {
 		return err
-	}
-	if len(launch.Service.APIKeys) == 0 && len(current.launch.Service.APIKeys) > 0 {
-		return &FatalError{Headline: "stopped: llama-server was replaced, and its API keys could not be read again", Temporary: true}
 	}
 	s.Log.Info("llama-server has changed on disk, so the launch is planned again")
 	s.intent = intent{settings: current.settings, launch: launch}

@@ -60,17 +60,17 @@ func (s *supervisor) reloading(resume step) (step, error) {
 // readEdit returns the intent in the config file, and whether it needs another server.
 func (s *supervisor) readEdit() (edited intent, relaunch bool, err error) {
 	current, reread, log, machine := s.intent, s.Reread, s.Log, s.vacated().Machine
-	running := s.server != nil
+	running, hosts := s.server != nil, s.Hosts
 	type edit struct {
 		intent
 		relaunch bool
 	}
 	e, err := await(s, func(ctx context.Context) (e edit, err error) {
-		if e.settings, e.launch, err = reread(ctx); err != nil {
+		if e.settings, e.launch, err = reread(ctx, current.launch); err != nil {
 			return e, err
 		}
 		where := cmp.Or(e.settings.Edited(current.settings), e.settings.Config, "the command line")
-		if err := current.canBecome(e.intent); err != nil {
+		if err := cmp.Or(current.canBecome(e.intent), e.launch.Service.CheckExposure(hosts)); err != nil {
 			return e, fmt.Errorf("%s: %w", where, err)
 		}
 		if e.relaunch = current.launchesOtherwise(e.intent); !e.relaunch || !running {

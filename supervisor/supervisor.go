@@ -36,9 +36,10 @@ type Config struct {
 	Settings settings.Settings
 	Launch   llama.Launch // as typed
 	// Reread returns the settings and their launch as the config file now has them.
-	Reread func(context.Context) (settings.Settings, llama.Launch, error)
+	Reread func(ctx context.Context, current llama.Launch) (settings.Settings, llama.Launch, error)
 
-	Address, Socket string // the public side, and where the server listens
+	Address, Socket string   // the public side, and where the server listens
+	Hosts           []string // that the public side listens on
 	Gateway         *gateway.Gateway
 	GPUs            *gpu.Monitor
 	Board           *status.Board

@@ -60,6 +60,9 @@ func decide(ctx context.Context, args []string, gpus string) (request planner.Re
 		// People plan before they install.
 		launch, err = llama.Parse(llama.Assume(llama.Newest), set.Args, os.Environ())
 	}
+	if err == nil {
+		err = launch.Service.CheckExposure([]string{launch.Service.Host})
+	}
 	if err != nil {
 		return request, decision, err
 	}

@@ -47,7 +47,9 @@ func supervise(ctx context.Context, args []string) int {
 	c := supervisor.Config{
 		Version: release(), Settings: set, Board: new(status.Board),
 		Stdout: output.New(os.Stdout), Stderr: output.New(os.Stderr),
-		Reread: func(ctx context.Context) (settings.Settings, llama.Launch, error) { return reread(ctx, args) },
+		Reread: func(ctx context.Context, current llama.Launch) (settings.Settings, llama.Launch, error) {
+			return reread(ctx, args, current)
+		},
 	}
 	c.Log = hclog.New(&hclog.LoggerOptions{Name: "llama-warden", Level: set.LogLevel, JSONFormat: set.LogJSON, Output: c.Stderr.Urgent()})
 	for _, ignored := range set.Ignored {
@@ -73,12 +75,16 @@ func becomeServer(set settings.Settings) error {
 	return fmt.Errorf("run %s: %w", path, err)
 }
 
-func reread(ctx context.Context, args []string) (settings.Settings, llama.Launch, error) {
+func reread(ctx context.Context, args []string, current llama.Launch) (settings.Settings, llama.Launch, error) {
 	set, err := settings.Load(args, os.Environ())
 	if err != nil {
 		return set, llama.Launch{}, err
 	}
-	launch, err := set.Launch(ctx, os.Environ())
+	build, err := set.Build(ctx, current.Env)
+	if err != nil {
+		return set, llama.Launch{}, err
+	}
+	launch, err := current.Edited(build, set.Args)
 	return set, launch, err
 }
 
@@ -100,10 +106,14 @@ func wireAndRun(ctx context.Context, c supervisor.Config) error {
 		return err
 	}
 	if public == nil {
+		c.Hosts = []string{c.Launch.Service.Host}
 		if public, err = gateway.Listen(c.Launch.Service); err != nil {
 			return err
 		}
 	} else {
+		if address, ok := public.Addr().(*net.TCPAddr); ok {
+			c.Hosts = []string{address.IP.String()}
+		}
 		// While the warden drains, new clients then queue in systemd's socket for its successor.
 		c.Stopping = func() { _ = public.Close() }
 	}

@@ -35,6 +35,7 @@ const (
 	RowSplitFailsOnCUDA Change = 9890  // -sm row no longer loads
 	LoadMode            Change = 10105 // --mmap, --mlock and -dio overwrite one setting
 	ConfigFiles         Change = 10398 // config.ini is read before the environment
+	ToolsNeedKey        Change = 12339 // off loopback; and the Host header is checked on it
 )
 
 // Changes in what is allocated, and where.

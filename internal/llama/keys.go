@@ -1,12 +1,11 @@
 package llama
 
 import (
-	"bytes"
-	"fmt"
-	"io"
-	"os"
+	"slices"
 	"strings"
 )
+
+const keyFileFlag = "--api-key-file"
 
 func readAPIKeys(s *state, value string) error {
 	if !s.build.documents("--api-key", "comma-separated") {
@@ -21,49 +20,27 @@ func readAPIKeys(s *state, value string) error {
 	return nil
 }
 
-// keyFiles is the content of every --api-key-file.
-type keyFiles struct {
-	keys []string
-	// misread is set when the server would find other keys there: it keeps a
-	// byte order mark and carriage returns, and a pipe can be read only once.
-	misread bool
-}
-
-func (b Build) readKeyFiles(paths []string) (keyFiles, error) {
-	var found keyFiles
-	for _, path := range paths {
-		data, err := readSmallFile(path)
-		if err != nil {
-			return keyFiles{}, fmt.Errorf("--api-key-file: %w", err)
-		}
-		info, err := os.Stat(path)
-		clean := bytes.TrimPrefix(data, []byte("\ufeff"))
-		if err != nil || !info.Mode().IsRegular() || len(clean) < len(data) {
-			found.misread = true
-		}
-		for line := range strings.SplitSeq(string(clean), "\n") {
-			key := strings.TrimSpace(line)
-			found.misread = found.misread || key != line
-			if key != "" && (key[0] != '#' || !b.documents("--api-key-file", "comments")) {
-				found.keys = append(found.keys, key)
-			}
+// keysIn reads a key file as people save it. The server would keep a byte order mark and carriage returns.
+func (b Build) keysIn(content []byte) (keys []string) {
+	for line := range strings.SplitSeq(strings.TrimPrefix(string(content), "\ufeff"), "\n") {
+		if key := strings.TrimSpace(line); key != "" && (key[0] != '#' || !b.documents(keyFileFlag, "comments")) {
+			keys = append(keys, key)
 		}
 	}
-	return found, nil
+	return keys
 }
 
-// maxSmallFile has room for a quarter of a million keys.
-const maxSmallFile = 16 << 20
-
-func readSmallFile(path string) ([]byte, error) {
-	file, err := os.Open(path)
+// handOverKeys puts the keys that came from any file, config.ini included, in one that only the warden writes.
+func (e *editor) handOverKeys(keys []string, path string) []File {
+	direct, err := e.build.interpret(nil, e.env, e.tokens)
 	if err != nil {
-		return nil, err
+		return nil
 	}
-	defer file.Close()
-	data, err := io.ReadAll(io.LimitReader(file, maxSmallFile+1))
-	if len(data) > maxSmallFile {
-		return nil, fmt.Errorf("%s is larger than %d MiB", path, maxSmallFile>>20)
+	fromFiles := slices.DeleteFunc(slices.Clone(keys), func(key string) bool { return slices.Contains(direct.service.APIKeys, key) })
+	namesFile := slices.ContainsFunc(direct.mentions, func(m fileMention) bool { return m.option.name() == keyFileFlag })
+	if len(fromFiles) == 0 && !namesFile {
+		return nil
 	}
-	return data, err
+	e.set(keyFileFlag, path)
+	return []File{{path, []byte(strings.Join(fromFiles, "\n"))}}
 }

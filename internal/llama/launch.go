@@ -1,5 +1,10 @@
 package llama
 
+import (
+	"reflect"
+	"slices"
+)
+
 // Launch is one way to start llama-server, and what it means to that build.
 type Launch struct {
 	Args, Env []string // Args is without the program's name
@@ -9,8 +14,14 @@ type Launch struct {
 	Unlisted  []string // flags that the build's help does not list; the server will judge them
 
 	// What Parse read from files, so that editing a launch touches no disk.
-	config   []setting
-	keyFiles keyFiles
+	config []setting
+	files  configuredFiles
+}
+
+// Same reports whether two launches start the same server.
+func (l Launch) Same(other Launch) bool {
+	return l.Build.ID == other.Build.ID && slices.Equal(l.Args, other.Args) && l.files.equal(other.files) &&
+		slices.Equal(l.Service.APIKeys, other.Service.APIKeys) && reflect.DeepEqual(l.Spec, other.Spec)
 }
 
 // Service is how a launch presents itself to clients.
@@ -20,6 +31,10 @@ type Service struct {
 	APIPrefix       string
 	APIKeys         []string // with those from key files
 	TLSCert, TLSKey string
+
+	ToolsNeedKey bool     // see CheckExposure
+	ChecksHost   bool     // on loopback, a request's Host must name loopback...
+	OriginHosts  []string // ...or one of these
 
 	Router          bool // no model: it starts other servers on demand
 	Slots, Metrics  bool // whether these endpoints are served

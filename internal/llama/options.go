@@ -11,7 +11,7 @@ import (
 
 // options follows common/arg.cpp. Variables are applied in this order, which
 // is upstream's wherever two of them act on the same thing.
-var options = slices.Concat(contextOptions, placementOptions, fileOptions, draftOptions, serviceOptions)
+var options = slices.Concat(contextOptions, placementOptions, fileOptions, draftOptions, serviceOptions, agentOptions)
 
 var contextOptions = []*option{
 	number(option{names: "-c --ctx-size", env: "LLAMA_ARG_CTX_SIZE", typed: Context},
@@ -144,8 +144,12 @@ var serviceOptions = []*option{
 	field(option{names: "--port", env: "LLAMA_ARG_PORT"}, func(s *state) *int { return &s.service.Port }, parseInt, nil),
 	text(option{names: "--api-prefix", env: "LLAMA_ARG_API_PREFIX"}, func(s *state) *string { return &s.service.APIPrefix }),
 	custom(option{names: "--api-key", env: "LLAMA_API_KEY", secret: true}, readAPIKeys),
-	custom(option{names: "--api-key-file", env: "LLAMA_ARG_API_KEY_FILE"},
-		func(s *state, path string) error { s.keyFiles = append(s.keyFiles, path); return nil }),
+	configured(option{names: keyFileFlag, env: "LLAMA_ARG_API_KEY_FILE"}),
+	configured(option{names: "--chat-template-file", env: "LLAMA_ARG_CHAT_TEMPLATE_FILE"}),
+	configured(option{names: "--grammar-file"}),
+	configured(option{names: "--json-schema-file -jf"}),
+	configured(option{names: "--ui-config-file --webui-config-file", env: "LLAMA_ARG_UI_CONFIG_FILE"}),
+	configured(option{names: "--models-preset", env: "LLAMA_ARG_MODELS_PRESET", live: true}),
 	text(option{names: "--ssl-key-file", env: "LLAMA_ARG_SSL_KEY_FILE"}, func(s *state) *string { return &s.service.TLSKey }),
 	text(option{names: "--ssl-cert-file", env: "LLAMA_ARG_SSL_CERT_FILE"}, func(s *state) *string { return &s.service.TLSCert }),
 	field(option{names: "--threads-http", env: "LLAMA_ARG_THREADS_HTTP"},
@@ -165,7 +169,20 @@ var serviceOptions = []*option{
 	custom(option{names: "-v --verbose --log-verbose", bare: true},
 		func(s *state, _ string) error { return readVerbosity(s, "99") }),
 	{names: "-hft --hf-token", secret: true},
-	{names: "--mcp-servers-json", secret: true},
+	{names: "--connect-code", secret: true, since: Newest + 1},
+}
+
+var agentOptions = []*option{
+	text(option{names: "--cors-origins", env: "LLAMA_ARG_CORS_ORIGINS"}, func(s *state) *string { return &s.corsOrigins }),
+	field(option{names: "--ui-mcp-proxy --webui-mcp-proxy --no-ui-mcp-proxy --no-webui-mcp-proxy", env: "LLAMA_ARG_UI_MCP_PROXY", bare: true},
+		func(s *state) *bool { return &s.agent.proxy }, parseBool, nil),
+	text(option{names: "--tools", env: "LLAMA_ARG_TOOLS"}, func(s *state) *string { return &s.agent.tools }),
+	field(option{names: allowToolsFlag, env: "LLAMA_ARG_ALLOW_UNAUTHENTICATED_TOOLS", since: ToolsNeedKey, bare: true},
+		func(s *state) *bool { return &s.agent.anyone }, parseBool, nil),
+	configured(option{names: "--mcp-servers-config", env: "LLAMA_ARG_MCP_SERVERS_CONFIG"}),
+	text(option{names: "--mcp-servers-json", env: "LLAMA_ARG_MCP_SERVERS_JSON", secret: true},
+		func(s *state) *string { return &s.agent.mcpJSON }),
+	custom(option{names: "--agent -ag --no-agent -no-ag", env: "LLAMA_ARG_AGENT", bare: true}, readAgent),
 }
 
 func readSlots(s *state, value string) (err error) {

@@ -13,26 +13,46 @@ import (
 // Parse reads a command line and environment as the build would: defaults,
 // then config.ini, then variables, then arguments from left to right. Flags
 // that it does not know pass. An error means that the server would refuse too.
-func Parse(build Build, args, env []string) (Launch, error) {
+func Parse(build Build, args, env []string) (Launch, error) { return parseWith(build, args, env, nil) }
+
+// Edited is Parse for a launch that succeeds l. It reads l's files again, but for those that were pipes.
+func (l Launch) Edited(build Build, args []string) (Launch, error) {
+	return parseWith(build, args, l.Env, l.files.pipes())
+}
+
+// Under returns what l means now, to that build. It keeps l's files and keys, so a restart cannot lose them.
+func (l Launch) Under(build Build) (Launch, error) {
+	next, err := parseWith(build, l.Args, l.Env, l.files)
+	if len(l.Service.APIKeys) > 0 {
+		next.Service.APIKeys = l.Service.APIKeys
+	}
+	return next, err
+}
+
+func parseWith(build Build, args, env []string, known configuredFiles) (Launch, error) {
 	l := Launch{Args: args, Env: env, Build: build, config: build.configSettings(env)}
 	tokens := build.tokenize(args)
 	s, err := build.interpret(l.config, env, tokens)
 	if err != nil {
 		return Launch{}, err
 	}
-	if l.keyFiles, err = build.readKeyFiles(s.keyFiles); err != nil {
+	if l.files, err = known.gather(s.mentions); err != nil {
 		return Launch{}, err
 	}
 	l.Spec, l.Service = s.Spec, s.service
-	l.Service.APIKeys = append(l.Service.APIKeys, l.keyFiles.keys...)
+	for _, m := range s.mentions {
+		if m.option.name() == keyFileFlag {
+			l.Service.APIKeys = append(l.Service.APIKeys, build.keysIn(l.files[m.path].content)...)
+		}
+	}
 	if l.Spec.Draft.IsZero() {
 		l.Spec.Draft = Draft{}
 	}
 	for _, t := range tokens {
 		if t.flag != "" && build.help != nil && !build.Accepts(t.flag) {
-			name, _, joined := strings.Cut(t.words[0], "=")
-			if joined {
-				name += "=..." // the value may be a secret
+			name, separator, _ := splitJoined(t.words[0])
+			if separator != "" {
+				name += separator + "..." // the value may be a secret
 			}
 			l.Unlisted = append(l.Unlisted, name)
 		}
@@ -54,8 +74,9 @@ type state struct {
 	service Service
 
 	directIO               bool
-	keyFiles               []string
-	logFile                string
+	mentions               []fileMention
+	agent                  agent
+	logFile, corsOrigins   string
 	verbosityChosen, quiet bool
 }
 
@@ -83,6 +104,7 @@ func (b Build) interpret(config []setting, env []string, tokens []token) (*state
 	}
 	s.resolveMemory(env)
 	s.resolveService(env)
+	s.resolveExposure()
 	return s, nil
 }
 

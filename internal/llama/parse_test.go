@@ -171,7 +171,7 @@ func TestConfigFileIsTheWeakestSource(t *testing.T) {
 		s.Context, s.KVOffload, s.CPUExperts = 50, true, []int{0}
 		assert.Equal(t, strings.Fields("-m x -c 50 --kv-offload -ncmoe 1"), l.With(s).Args)
 		assert.Equal(t, "a", l.With(s).Spec.Overrides[0].Pattern, "the file's override still matches first")
-		private, err := l.Private("/s.sock")
+		private, _, err := l.Private("/s.sock")
 		require.NoError(t, err)
 		assert.Equal(t, []string{"-m", "x", "--host", "/s.sock", "--ssl-key-file", "", "-lv", "4"}, private.Args)
 	}

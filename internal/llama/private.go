@@ -2,11 +2,10 @@ package llama
 
 import (
 	"fmt"
+	"path/filepath"
 	"runtime"
 	"strconv"
 	"strings"
-
-	"github.com/google/renameio/v2"
 )
 
 const (
@@ -17,34 +16,41 @@ const (
 	maxSocketPath    = 107 // sockaddr_un
 )
 
+// File is something that a private launch expects to find on disk.
+type File struct {
+	Path    string
+	Content []byte
+}
+
 // Private returns the launch as it runs behind the warden: on a unix socket
 // whose name ends in .sock, without TLS, with threads to spare, and logging
 // its buffers where that shows no prompts. The result's Service still describes
-// the public side. Keys that the server would misread are written out again
-// beside the socket, in a file for the owner alone.
-func (l Launch) Private(socket string) (Launch, error) {
+// the public side. It reads copies of the user's keys and configured files,
+// which the caller must write beside the socket, for the owner alone.
+func (l Launch) Private(socket string) (Launch, []File, error) {
 	if !l.Build.Has(UnixSockets) {
-		return Launch{}, fmt.Errorf("%s cannot listen on a unix socket, which llama-warden needs; use llama.cpp b%d or later",
+		return Launch{}, nil, fmt.Errorf("%s cannot listen on a unix socket, which llama-warden needs; use llama.cpp b%d or later",
 			l.Build.Path, UnixSockets)
 	}
 	if len(socket) > maxSocketPath || !strings.HasSuffix(socket, ".sock") {
-		return Launch{}, fmt.Errorf("the socket %s must end in .sock and be at most %d bytes long", socket, maxSocketPath)
+		return Launch{}, nil, fmt.Errorf("the socket %s must end in .sock and be at most %d bytes long", socket, maxSocketPath)
 	}
 	e := l.editor()
 	have, err := l.Build.interpret(e.config, e.env, e.tokens)
 	if err != nil {
-		return Launch{}, err
+		return Launch{}, nil, err
 	}
 	e.set("--host", socket)
 	e.clear("--ssl-key-file", func(s *state) string { return s.service.TLSKey })
 	e.clear("--ssl-cert-file", func(s *state) string { return s.service.TLSCert })
 
-	if l.keyFiles.misread {
-		path := socket + ".keys"
-		if err := renameio.WriteFile(path, []byte(strings.Join(l.keyFiles.keys, "\n")), 0o600); err != nil {
-			return Launch{}, fmt.Errorf("pass on the API keys: %w", err)
+	files := e.handOverKeys(l.Service.APIKeys, socket+".keys")
+	for i, m := range have.mentions {
+		if file, kept := l.files[m.path]; kept && m.option.name() != keyFileFlag {
+			path := fmt.Sprintf("%s.%d.%s", socket, i, filepath.Base(m.path))
+			e.redirect(m.option, m.path, path)
+			files = append(files, File{path, file.content})
 		}
-		e.set("--api-key-file", path)
 	}
 
 	// A variable, unlike a flag, yields to the presets of a router's children.
@@ -61,5 +67,5 @@ func (l Launch) Private(socket string) (Launch, error) {
 		l.Service.RaisedVerbosity = true
 	}
 	l.Args, l.Env = join(e.tokens), e.env
-	return l, nil
+	return l, files, nil
 }

@@ -81,7 +81,7 @@ func TestTheRealServerRunsWhatWithSays(t *testing.T) {
 			s := l.Spec
 			s.Context, s.Slots, s.CPUExperts, s.Fit, s.CacheRAM, s.KVOffload = 1024, 2, []int{1}, false, 0, false
 			socket := rig.ShortTempDir(t) + "/a.sock"
-			private, err := l.With(s).Private(socket)
+			private, _, err := l.With(s).Private(socket)
 			require.NoError(t, err)
 			_, props := serve(t, private, rig.NewSim(t, rig.RTX3060).Env(), socket)("/props", "")
 			assert.EqualValues(t, 2, gjson.Get(props, "total_slots").Int())

@@ -1,7 +1,6 @@
 package llama
 
 import (
-	"net/url"
 	"slices"
 	"strings"
 )
@@ -76,65 +75,4 @@ func ExitsAtOnce(args []string) bool {
 	return slices.ContainsFunc(identify("", "").tokenize(args), func(t token) bool {
 		return slices.Contains(exitFlags, t.flag)
 	})
-}
-
-const redacted = "REDACTED"
-
-// RedactedArgs returns the arguments without keys, tokens or the credentials in URLs.
-func (l Launch) RedactedArgs() []string {
-	args := make([]string, 0, len(l.Args))
-	secret := false // it lasts over stray words, as in a mistaken "--api-key one two"
-	for _, t := range l.Build.tokenize(l.Args) {
-		values := t.words
-		if t.flag != "" {
-			// The server refuses --flag=value, but people type it.
-			name, value, joined := strings.Cut(t.words[0], "=")
-			secret = l.Build.isSecret(normalize(name))
-			if joined {
-				name += "=" + redact(value, secret)
-			}
-			args, values = append(args, name), values[1:]
-		}
-		for _, value := range values {
-			args = append(args, redact(value, secret))
-		}
-	}
-	return args
-}
-
-// isSecret goes by the name for a flag that the warden does not follow.
-func (b Build) isSecret(flag string) bool {
-	if o := b.option(flag); o != nil {
-		return o.secret
-	}
-	return slices.ContainsFunc([]string{"key", "keys", "token", "secret", "password"}, func(ending string) bool {
-		return strings.HasSuffix(flag, ending)
-	})
-}
-
-func redact(value string, secret bool) string {
-	if secret {
-		return redacted
-	}
-	if scheme, _, found := strings.Cut(value, "://"); found && !strings.ContainsAny(scheme, "/ {\"") {
-		return redactURL(value)
-	}
-	return value
-}
-
-func redactURL(address string) string {
-	u, err := url.Parse(address)
-	switch {
-	case err != nil:
-		return redacted
-	case u.User == nil && u.RawQuery == "":
-		return address
-	}
-	if u.User != nil {
-		u.User = url.User(redacted)
-	}
-	if u.RawQuery != "" {
-		u.RawQuery = redacted
-	}
-	return u.String()
 }

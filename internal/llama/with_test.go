@@ -1,7 +1,6 @@
 package llama
 
 import (
-	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -134,7 +133,7 @@ func TestParseOfWithGivesTheSpec(t *testing.T) {
 
 func TestPrivate(t *testing.T) {
 	l := mustParse(t, Assume(Newest), "LLAMA_ARG_SSL_KEY_FILE=k LLAMA_ARG_HOST=:: -m x --host 0.0.0.0 --ssl-cert-file c -np 100")
-	private, err := l.Private("/run/a.sock")
+	private, _, err := l.Private("/run/a.sock")
 	require.NoError(t, err)
 	assert.Equal(t, strings.Fields("-m x --host /run/a.sock -np 100 -lv 4"), private.Args)
 	assert.GreaterOrEqual(t, private.Service.HTTPThreads, 164)
@@ -143,15 +142,15 @@ func TestPrivate(t *testing.T) {
 	assert.Equal(t, Service{Host: "/run/a.sock", Port: 8080, Slots: true, HTTPThreads: private.Service.HTTPThreads}, inside.Service)
 	assert.Equal(t, "0.0.0.0", private.Service.Host)
 
-	_, err = l.Private("/" + strings.Repeat("long/", 30) + "a.sock")
+	_, _, err = l.Private("/" + strings.Repeat("long/", 30) + "a.sock")
 	assert.ErrorContains(t, err, "at most 107 bytes")
-	_, err = mustParse(t, Assume(4900), "-m x").Private("/a.sock")
+	_, _, err = mustParse(t, Assume(4900), "-m x").Private("/a.sock")
 	assert.ErrorContains(t, err, "b4980 or later")
 }
 
 func TestVerbosityIsRaisedOnlyWhereItIsSafeAndUnchosen(t *testing.T) {
 	raised := func(b Build, line string) bool {
-		private, err := mustParse(t, b, line).Private("/a.sock")
+		private, _, err := mustParse(t, b, line).Private("/a.sock")
 		require.NoError(t, err)
 		require.Equal(t, private.Service.RaisedVerbosity, slices.Contains(private.Args, "4"))
 		return private.Service.RaisedVerbosity
@@ -161,27 +160,5 @@ func TestVerbosityIsRaisedOnlyWhereItIsSafeAndUnchosen(t *testing.T) {
 	assert.False(t, raised(identify("", "version: 10000 (abc)"), "-m x"))
 	for _, line := range []string{"-m x -lv 3", "-m x -v", "LLAMA_ARG_LOG_VERBOSITY=2 -m x", "-m x --log-disable", "-m x --log-file f", "--models-dir d"} {
 		assert.False(t, raised(Assume(Newest), line), line)
-	}
-}
-
-func TestKeyFileWorksAsPeopleSaveIt(t *testing.T) {
-	b, dir := probed(t, rig.CPU9222), rig.ShortTempDir(t)
-	clean := mustParse(t, b, "-m x --api-key-file "+writeFile(t, dir+"/clean", "one\n\ntwo\n"))
-	private, err := clean.Private(dir + "/a.sock")
-	require.NoError(t, err)
-	assert.Contains(t, private.Args, dir+"/clean")
-
-	l := mustParse(t, b, "-m "+rig.Model(t, "tiny")+" --api-key-file "+writeFile(t, dir+"/keys", "\ufeffone\r\n\r\ntwo\r\n"))
-	assert.Equal(t, clean.Service.APIKeys, l.Service.APIKeys)
-	private, err = l.Private(dir + "/a.sock")
-	require.NoError(t, err)
-	info, err := os.Stat(dir + "/a.sock.keys")
-	require.NoError(t, err)
-	assert.EqualValues(t, 0o600, info.Mode())
-
-	get := serve(t, private, nil, dir+"/a.sock")
-	for key, want := range map[string]int{"one": 200, "two": 200, "three": 401} {
-		status, _ := get("/props", key)
-		assert.Equal(t, want, status, key)
 	}
 }

@@ -8,13 +8,18 @@ import (
 
 // Launch finds the server, and reads Args and env as that binary will.
 func (s Settings) Launch(ctx context.Context, env []string) (llama.Launch, error) {
-	path, err := llama.Find(s.Server)
-	if err != nil {
-		return llama.Launch{}, err
-	}
-	build, err := llama.Probe(ctx, path, env, s.StateDir)
+	build, err := s.Build(ctx, env)
 	if err != nil {
 		return llama.Launch{}, err
 	}
 	return llama.Parse(build, s.Args, env)
+}
+
+// Build finds the server, and what it can do.
+func (s Settings) Build(ctx context.Context, env []string) (llama.Build, error) {
+	path, err := llama.Find(s.Server)
+	if err != nil {
+		return llama.Build{}, err
+	}
+	return llama.Probe(ctx, path, env, s.StateDir)
 }

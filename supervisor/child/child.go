@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -23,6 +24,8 @@ type Config struct {
 	Stdout, Stderr io.Writer
 	// Quiet hides the lines that appear only because the warden raised the verbosity.
 	Quiet bool
+	// Redactor hides the secrets that the server repeats while it starts.
+	Redactor *strings.Replacer
 }
 
 // Process is a server, from its start until after its exit.
@@ -88,12 +91,12 @@ func (p *Process) run(c Config, started chan<- error) {
 }
 
 func (p *Process) start(c Config, line lifeline) (*exec.Cmd, error) {
-	stdout, err := p.read(c.Stdout, false)
+	stdout, err := p.read(c.Stdout, false, c.Redactor)
 	if err != nil {
 		return nil, err
 	}
 	defer stdout.Close()
-	stderr, err := p.read(c.Stderr, c.Quiet)
+	stderr, err := p.read(c.Stderr, c.Quiet, c.Redactor)
 	if err != nil {
 		return nil, err
 	}

@@ -3,6 +3,7 @@ package child
 import (
 	"io"
 	"os"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -19,7 +20,7 @@ const (
 )
 
 // read returns a pipe for the server to write to. Each line is folded into the summary and passed on.
-func (p *Process) read(to io.Writer, quiet bool) (*os.File, error) {
+func (p *Process) read(to io.Writer, quiet bool, redactor *strings.Replacer) (*os.File, error) {
 	r, w, err := blockingPipe()
 	if err != nil {
 		return nil, err
@@ -29,6 +30,9 @@ func (p *Process) read(to io.Writer, quiet bool) (*os.File, error) {
 		defer r.Close()
 		// A pipe has no errors to report, and Config promises writers that have none.
 		_ = logparse.Lines(&pacedReader{from: r, paced: &p.paced}, func(piece []byte, whole bool) {
+			if !p.paced.Load() {
+				piece = []byte(redactor.Replace(string(piece)))
+			}
 			p.record(piece, whole)
 			if hidden := quiet && whole && filter.Hides(piece); !hidden {
 				_, _ = to.Write(piece)

@@ -32,6 +32,7 @@ func unavailable(message string) *apiError {
 var (
 	errLoading = unavailable("Loading model")
 	errBadKey  = &apiError{"Invalid API Key", "authentication_error", http.StatusUnauthorized}
+	errRebound = &apiError{"Cross-origin request not allowed (see --cors-origins)", "permission_error", http.StatusForbidden}
 )
 
 var (

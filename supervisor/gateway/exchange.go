@@ -155,6 +155,10 @@ func (x *exchange) outgoing() *http.Request {
 	for _, name := range []string{"Connection", "Keep-Alive", "Expect", "Te", "Upgrade"} {
 		delete(header, name)
 	}
+	if x.ticket.guest { // only the keys in force count, whatever else the server may have read
+		header.Del("Authorization")
+		header.Del("X-Api-Key")
+	}
 	if header["User-Agent"] == nil {
 		header["User-Agent"] = nil // or net/http adds its own
 	}

@@ -7,6 +7,8 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
+	"net/url"
+	"slices"
 	"strings"
 
 	"llama-warden/internal/llama"
@@ -17,10 +19,13 @@ type front struct {
 	prefix string
 	keys   []string
 	tls    *tls.Config // nil for plain HTTP
+
+	checksHost  bool
+	originHosts []string
 }
 
 func newFront(s llama.Service) (*front, error) {
-	f := &front{prefix: s.APIPrefix, keys: s.APIKeys}
+	f := &front{prefix: s.APIPrefix, keys: s.APIKeys, checksHost: s.ChecksHost, originHosts: s.OriginHosts}
 	if s.TLSCert == "" || s.TLSKey == "" { // llama-server ignores one without the other
 		return f, nil
 	}
@@ -45,6 +50,22 @@ func (f *front) accepts(h http.Header) bool {
 		}
 	}
 	return len(f.keys) == 0
+}
+
+// rebound is llama-server's check against DNS rebinding: a web page whose own name has been pointed at loopback
+// would otherwise count as the server's origin.
+func (f *front) rebound(r *http.Request) bool {
+	if !f.checksHost || r.Method == http.MethodOptions {
+		return false
+	}
+	if local, ok := r.Context().Value(http.LocalAddrContextKey).(*net.TCPAddr); !ok || !local.IP.IsLoopback() {
+		return false
+	}
+	name := (&url.URL{Host: r.Host}).Hostname()
+	if ip, err := netip.ParseAddr(name); strings.EqualFold(name, "localhost") || err == nil && (ip.IsLoopback() || ip.IsUnspecified()) {
+		return false
+	}
+	return !slices.ContainsFunc(f.originHosts, func(host string) bool { return strings.EqualFold(host, r.Host) })
 }
 
 // guard says why r may not read the warden's own pages, if it may not.

@@ -13,6 +13,11 @@ func (g *Gateway) handle(w http.ResponseWriter, r *http.Request) {
 	if g.log.IsDebug() {
 		defer x.logAccess(time.Now())
 	}
+	if x.front.rebound(r) {
+		x.client.status = errRebound.Code
+		errRebound.write(w)
+		return
+	}
 	if own := g.own[x.endpoint]; own != nil {
 		x.serveOwn(own)
 		return

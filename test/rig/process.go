@@ -3,11 +3,13 @@ package rig
 import (
 	"bytes"
 	"io"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"runtime"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"syscall"
@@ -31,6 +33,8 @@ type Process struct {
 	Client
 	// Env is its whole environment. With it, `llama-warden status` finds this warden and no other.
 	Env []string
+	// Socket is the one that Activate gave it.
+	Socket *os.File
 
 	cmd                    *exec.Cmd
 	stdout, stderr, output transcript
@@ -76,7 +80,29 @@ func Run(t testing.TB, env []string, program string, args ...string) *Process {
 // runtime directories of its own, unless env names others.
 func Spawn(t testing.TB, env []string, program string, args ...string) *Process {
 	t.Helper()
-	p := &Process{Client: Client{t: t}, Env: append(isolatedEnv(t), env...), cmd: exec.Command(program, args...), exited: make(chan struct{})}
+	return spawn(t, env, exec.Command(program, args...))
+}
+
+// Activate starts a program as systemd's socket activation does, on a new socket at that address.
+func Activate(t testing.TB, address, program string, args ...string) *Process {
+	t.Helper()
+	listener, err := net.Listen("tcp", address)
+	require.NoError(t, err)
+	defer listener.Close()
+	socket, err := listener.(*net.TCPListener).File()
+	require.NoError(t, err)
+	t.Cleanup(func() { socket.Close() })
+
+	cmd := exec.Command("sh", slices.Concat([]string{"-c", `LISTEN_PID=$$ LISTEN_FDS=1 exec "$@"`, "sh", program}, args)...)
+	cmd.ExtraFiles = []*os.File{socket}
+	p := spawn(t, nil, cmd)
+	p.URL, p.Socket = "http://127.0.0.1:"+strconv.Itoa(listener.Addr().(*net.TCPAddr).Port), socket
+	return p
+}
+
+func spawn(t testing.TB, env []string, cmd *exec.Cmd) *Process {
+	t.Helper()
+	p := &Process{Client: Client{t: t}, Env: append(isolatedEnv(t), env...), cmd: cmd, exited: make(chan struct{})}
 	p.cmd.Env = p.Env
 	p.cmd.Stdout, p.cmd.Stderr = io.MultiWriter(&p.stdout, &p.output), io.MultiWriter(&p.stderr, &p.output)
 	p.cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGKILL}
