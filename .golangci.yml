@@ -5,6 +5,7 @@ linters:
   enable:
     - bodyclose
     - copyloopvar
+    - depguard
     - dupl
     - durationcheck
     - errname
@@ -34,6 +35,60 @@ linters:
     - usetesting
     - wastedassign
   settings:
+    # Imports point down: cmd, metrics, supervisor, estimator, logparse, internal, llama.
+    depguard:
+      rules:
+        llama:
+          files: ["${config-path}/llama/**", "!$test"]
+          deny:
+            - pkg: llama-warden/internal
+            - pkg: llama-warden/logparse
+            - pkg: llama-warden/estimator
+            - pkg: llama-warden/supervisor
+            - pkg: llama-warden/metrics
+            - pkg: llama-warden/cmd
+            - pkg: llama-warden/test
+        internal:
+          files: ["${config-path}/internal/**", "!$test"]
+          deny:
+            - pkg: llama-warden/logparse
+            - pkg: llama-warden/estimator
+            - pkg: llama-warden/supervisor
+            - pkg: llama-warden/metrics
+            - pkg: llama-warden/cmd
+            - pkg: llama-warden/test
+        logparse:
+          files: ["${config-path}/logparse/**", "!$test"]
+          deny:
+            - pkg: llama-warden/estimator
+            - pkg: llama-warden/supervisor
+            - pkg: llama-warden/metrics
+            - pkg: llama-warden/cmd
+            - pkg: llama-warden/test
+            - pkg: llama-warden/internal
+        estimator:
+          files: ["${config-path}/estimator/**", "!$test"]
+          deny:
+            - pkg: llama-warden/supervisor
+            - pkg: llama-warden/metrics
+            - pkg: llama-warden/cmd
+            - pkg: llama-warden/test
+            - pkg: llama-warden/internal
+        supervisor:
+          files: ["${config-path}/supervisor/**", "!$test"]
+          deny:
+            - pkg: llama-warden/metrics
+            - pkg: llama-warden/cmd
+            - pkg: llama-warden/test
+        metrics:
+          files: ["${config-path}/metrics/**", "!$test"]
+          deny:
+            - pkg: llama-warden/cmd
+            - pkg: llama-warden/test
+        below-the-edge:
+          files: ["${config-path}/supervisor/*/**", "!$test"]
+          deny:
+            - pkg: llama-warden/supervisor$
     exhaustive:
       default-signifies-exhaustive: true
     funlen:

@@ -5,7 +5,7 @@ DESTDIR ?=
 PROGRAM ?= bin/llama-warden
 VERSION ?= $(shell tools/version)
 
-GOLANGCI_LINT ?= go tool -modfile=tools/go.mod golangci-lint
+GOLANGCI_LINT ?= $(shell go tool -n -modfile=tools/go.mod golangci-lint)
 NFPM          ?= go tool -modfile=tools/go.mod nfpm
 FUZZTIME      ?= 30s
 FAULTS        ?= 500
@@ -83,10 +83,13 @@ demo: build rig ## Watch llama-server die alone and survive under the warden; ne
 test: export RAPID_SEED ?= 1
 test: rig ## Run the tests, with the race detector
 	go test -race ./...
+	go -C test/outside test -race ./...
 
 lint: ## Run go vet and golangci-lint
 	go vet -tags $(SLOW_TAGS) ./...
 	$(GOLANGCI_LINT) run --build-tags $(SLOW_TAGS)
+	go -C test/outside vet ./...
+	cd test/outside && $(GOLANGCI_LINT) run
 
 fuzz: ## Run each fuzz target for FUZZTIME
 	grep -rHo --include '*_test.go' --exclude-dir '.?*' '^func Fuzz\w*' . | while IFS=': ' read -r file _ target; do \

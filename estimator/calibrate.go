@@ -4,8 +4,8 @@ import (
 	"math"
 	"slices"
 
-	"llama-warden/internal/bytesize"
-	"llama-warden/internal/llama"
+	"llama-warden/llama"
+	"llama-warden/llama/bytesize"
 )
 
 // Buffers are the static buffers that llama.cpp reported for one device.
@@ -37,10 +37,10 @@ func (e *Estimator) Calibrated(m Measured, devices []Device) *Estimator {
 	if m.Source == DryRun {
 		measurer.projector = nil
 	}
-	l := measurer.tally(m.Spec, devices, options{depth: 1, allLogits: m.Source == DryRun})
+	t := measurer.tally(m.Spec, devices, options{depth: 1, allLogits: m.Source == DryRun})
 	c := &calibration{source: m.Source, spec: m.Spec, devices: map[string]ratios{}}
 	var measured, predicted Buffers
-	for _, a := range l.accounts {
+	for _, a := range t.accounts {
 		i := slices.IndexFunc(m.Devices, func(b Buffers) bool { return b.Device == a.Device.Name })
 		if i < 0 {
 			continue

@@ -8,9 +8,9 @@ import (
 	"llama-warden/estimator/cuda"
 	"llama-warden/estimator/ggml"
 	"llama-warden/estimator/model"
-	"llama-warden/internal/bytesize"
-	"llama-warden/internal/gguf"
-	"llama-warden/internal/llama"
+	"llama-warden/llama"
+	"llama-warden/llama/bytesize"
+	"llama-warden/llama/gguf"
 )
 
 // onDevice is the size of a weight in a device's buffer.
@@ -24,7 +24,7 @@ func (r *run) chargeWeights() {
 	for i, w := range r.Weights {
 		home := r.Homes[i]
 		if !w.Type.Known() {
-			r.ledger.doubt(compute, fmt.Sprintf("the estimator does not know the tensors of %v", w.Type))
+			r.tally.doubt(compute, fmt.Sprintf("the estimator does not know the tensors of %v", w.Type))
 		}
 		switch {
 		case !r.Loads(w.Layer, r.predicting):
@@ -85,13 +85,13 @@ func (r *run) chargeSlices(w *model.Weight, sizes []int64) {
 // Any prompt exercises the main context, but only some exercise a draft.
 func (r *run) chargeContext(outputs int64, main bool) {
 	if len(r.accounts) > 1 && r.spec.SplitMode == llama.SplitTensor {
-		r.ledger.doubt(caches|compute, "--split-mode tensor is estimated as if only its weights and caches were shared out")
+		r.tally.doubt(caches|compute, "--split-mode tensor is estimated as if only its weights and caches were shared out")
 	}
-	if reason := r.Invalid(); reason != "" && r.ledger.summary.Invalid == "" && (r.spec.FlashAttn == llama.Off || r.ledger.doubted == 0) {
-		r.ledger.summary.Invalid = reason
+	if reason := r.Invalid(); reason != "" && r.tally.summary.Invalid == "" && (r.spec.FlashAttn == llama.Off || r.tally.doubted == 0) {
+		r.tally.summary.Invalid = reason
 	}
 	r.chargeCaches()
-	if r.ledger.noGraphs {
+	if r.tally.noGraphs {
 		return
 	}
 	s := r.scheduler()
@@ -100,10 +100,10 @@ func (r *run) chargeContext(outputs int64, main bool) {
 }
 
 func (r *run) chargeCompute(s ggml.Scheduler, outputs int64) {
-	if r.ledger.allLogits {
+	if r.tally.allLogits {
 		outputs = r.MicroBatch
 	}
-	r.ledger.pipelined = r.ledger.pipelined || s.Pipelined
+	r.tally.pipelined = r.tally.pipelined || s.Pipelined
 	blocks := r.Sample()
 	if s.Pipelined && r.Flash && r.flashUnsupported {
 		blocks = r.All() // every trip to the CPU and back leaves copies that last
@@ -120,7 +120,7 @@ func (r *run) chargeCompute(s ggml.Scheduler, outputs int64) {
 		a.buffer(&a.Compute, reserved.At(place), r.copies)
 		a.Scratch += r.copies * bytesize.Bytes(max(served.At(place)-reserved.At(place), 0))
 	}
-	r.ledger.summary.Host.Compute += r.copies * bytesize.Bytes(reserved.At(ggml.Host))
+	r.tally.summary.Host.Compute += r.copies * bytesize.Bytes(reserved.At(ggml.Host))
 }
 
 func (r *run) chargeCaches() {
@@ -128,7 +128,7 @@ func (r *run) chargeCaches() {
 	for i := range r.Blocks() {
 		cache, place := r.Cache(i), r.CachePlace(i)
 		if place == ggml.Host {
-			r.ledger.summary.Host.KV += r.copies * bytesize.Bytes(cache.Bytes())
+			r.tally.summary.Host.KV += r.copies * bytesize.Bytes(cache.Bytes())
 			continue
 		}
 		if r.layers != nil {
@@ -168,26 +168,26 @@ func (r *run) overridden() bool { return len(r.spec.Overrides)+len(r.spec.CPUExp
 
 func (r *run) scheduler() ggml.Scheduler {
 	spec := r.spec
-	s := ggml.Scheduler{OpOffload: spec.OpOffload, SinksPullFlash: !r.ledger.build.Has(llama.BlockOutputPinned)}
+	s := ggml.Scheduler{OpOffload: spec.OpOffload, SinksPullFlash: !r.tally.build.Has(llama.BlockOutputPinned)}
 	for _, a := range r.accounts {
 		s.Devices = append(s.Devices, a.backend())
 	}
 	s.Pipelined = len(r.accounts) > 1 && r.Pinned && spec.SplitMode == llama.SplitLayer && spec.KVOffload &&
-		!r.overridden() && !r.ledger.unpipelined &&
+		!r.overridden() && !r.tally.unpipelined &&
 		!slices.ContainsFunc(r.accounts, func(a *account) bool { return a.Device.Backend == RPC })
 	return s
 }
 
 // describe records how the main model was set up.
-func (l *ledger) describe(main *run) {
-	f := &l.summary
+func (t *tally) describe(main *run) {
+	f := &t.summary
 	f.Context, f.SlotContext, f.Slots, f.Layers = int(main.Total), int(main.SlotTokens()), int(main.Slots), len(main.Layers)
 	f.FlashAttn, f.FlashAttnUnsupported, f.AttentionOnCPU = main.Flash, main.flashUnsupported, main.Flash && main.flashUnsupported
 	f.Offloaded = main.layers[:0]
 	for i, place := range main.Layers {
 		if place != ggml.Host {
 			layer := main.layers[i]
-			layer.Block, layer.Device = i, slices.Index(l.accounts, main.accounts[place])
+			layer.Block, layer.Device = i, slices.Index(t.accounts, main.accounts[place])
 			f.Offloaded = append(f.Offloaded, layer)
 			main.accounts[place].Layers++
 		}
@@ -196,7 +196,7 @@ func (l *ledger) describe(main *run) {
 	if kind := main.Accessory(); kind != "" {
 		f.Invalid = "the file given as the model is " + kind
 	}
-	if main.spec.SplitMode == llama.SplitRow && l.build.First >= int(llama.RowSplitFailsOnCUDA) && f.GPULayers > 0 && main.accounts[0].Device.Backend == CUDA {
+	if main.spec.SplitMode == llama.SplitRow && t.build.First >= int(llama.RowSplitFailsOnCUDA) && f.GPULayers > 0 && main.accounts[0].Device.Backend == CUDA {
 		f.Invalid = "this build cannot load a model with --split-mode row on CUDA"
 	}
 }

@@ -12,9 +12,9 @@ import (
 	"slices"
 
 	"llama-warden/estimator/model"
-	"llama-warden/internal/bytesize"
-	"llama-warden/internal/gguf"
-	"llama-warden/internal/llama"
+	"llama-warden/llama"
+	"llama-warden/llama/bytesize"
+	"llama-warden/llama/gguf"
 )
 
 // Files are the headers of everything that a launch loads. Only Model is required.
@@ -67,12 +67,12 @@ func (e *Estimator) Model() Model {
 
 // Estimate predicts the footprint of spec on devices, which are in the server's default order.
 func (e *Estimator) Estimate(spec llama.Spec, devices []Device) Footprint {
-	l := e.tally(spec, devices, options{depth: math.MaxInt32})
-	f := e.calibration.apply(l.footprint(), spec, l.doubted)
-	if l.retriesUnpipelined() {
+	t := e.tally(spec, devices, options{depth: math.MaxInt32})
+	f := e.calibration.apply(t.footprint(), spec, t.doubted)
+	if t.retriesUnpipelined() {
 		// Peak stays as it is, so that no plan relies on the retry, but it is no reason to refuse.
-		l = e.tally(spec, devices, options{depth: math.MaxInt32, unpipelined: true})
-		for i, u := range l.footprint().Devices {
+		t = e.tally(spec, devices, options{depth: math.MaxInt32, unpipelined: true})
+		for i, u := range t.footprint().Devices {
 			f.Devices[i].Certain = min(f.Devices[i].Certain, u.Certain)
 		}
 	}
@@ -83,9 +83,9 @@ func (e *Estimator) Estimate(spec llama.Spec, devices []Device) Footprint {
 // were ever in use. At full depth it is Usage.Scratch, plus whatever a legacy pool keeps but would
 // give back if the card were full.
 func (e *Estimator) Scratch(spec llama.Spec, devices []Device, depth int) []bytesize.Bytes {
-	l := e.tally(spec, devices, options{depth: int64(max(depth, 1)), hoarded: true})
-	pools := make([]bytesize.Bytes, len(l.accounts))
-	for i, a := range l.accounts {
+	t := e.tally(spec, devices, options{depth: int64(max(depth, 1)), hoarded: true})
+	pools := make([]bytesize.Bytes, len(t.accounts))
+	for i, a := range t.accounts {
 		pools[i] = a.Scratch
 	}
 	return pools
@@ -93,8 +93,8 @@ func (e *Estimator) Scratch(spec llama.Spec, devices []Device, depth int) []byte
 
 // HostFloor is Footprint.Host less its compute buffer. It replays no graph, so it costs a small part of an Estimate.
 func (e *Estimator) HostFloor(spec llama.Spec, devices []Device) HostUsage {
-	l := e.tally(spec, devices, options{noGraphs: true})
-	return e.calibration.apply(l.footprint(), spec, l.doubted).Host
+	t := e.tally(spec, devices, options{noGraphs: true})
+	return e.calibration.apply(t.footprint(), spec, t.doubted).Host
 }
 
 // options vary a tally in ways that a Spec cannot.
@@ -107,12 +107,12 @@ type options struct {
 }
 
 // tally loads everything in the order in which the server does.
-func (e *Estimator) tally(spec llama.Spec, devices []Device, o options) *ledger {
-	l := &ledger{build: e.build, devices: devices, options: o}
+func (e *Estimator) tally(spec llama.Spec, devices []Device, o options) *tally {
+	t := &tally{build: e.build, devices: devices, options: o}
 	predicts := slices.Contains(spec.Draft.Types, "draft-mtp")
 
-	main := l.place(e.main, spec, predicts && e.draft == nil)
-	l.doubtBuild(main)
+	main := t.place(e.main, spec, predicts && e.draft == nil)
+	t.doubtBuild(main)
 	outputs := main.Slots
 	if !spec.Draft.IsZero() {
 		outputs *= int64(1 + spec.Draft.MaxTokens)
@@ -122,33 +122,33 @@ func (e *Estimator) tally(spec llama.Spec, devices []Device, o options) *ledger 
 	}
 	main.chargeWeights()
 	main.chargeContext(outputs, true)
-	l.describe(main)
+	t.describe(main)
 
 	switch {
 	case spec.Draft.IsZero():
 	case e.draft != nil:
-		l.chargeDraft(e.draft, spec, main, predicts)
+		t.chargeDraft(e.draft, spec, main, predicts)
 	case predicts && e.main.Predicts():
 		spec.CacheK, spec.CacheV = spec.Draft.CacheK, spec.Draft.CacheV
 		main.predictor(spec).chargeContext(main.Slots, false)
 	}
 	if e.projector != nil {
-		l.chargeProjector(e.projector, e.encoders, spec)
+		t.chargeProjector(e.projector, e.encoders, spec)
 	}
-	l.chargeHost(main)
-	return l
+	t.chargeHost(main)
+	return t
 }
 
 // chargeDraft adds a draft model, which takes the main model's settings where it has none of its own.
-func (l *ledger) chargeDraft(m *loaded, spec llama.Spec, main *run, predicts bool) {
+func (t *tally) chargeDraft(m *loaded, spec llama.Spec, main *run, predicts bool) {
 	d, contexts := spec.Draft, int64(1)
 	spec.GPULayers, spec.Devices, spec.Overrides, spec.CPUExperts = d.GPULayers, d.Devices, d.Overrides, nil
 	spec.CacheK, spec.CacheV, spec.Context = d.CacheK, d.CacheV, int(main.Total)
-	if !l.build.Has(llama.DraftSharesContext) {
+	if !t.build.Has(llama.DraftSharesContext) {
 		spec.Context = cmp.Or(d.Context, int(main.SlotCells))
 		spec.Slots, spec.Batch, contexts = 1, int(main.SlotCells), main.Slots
 	}
-	draft := l.place(m, spec, predicts)
+	draft := t.place(m, spec, predicts)
 	draft.Predict = predicts && m.Predicts()
 	draft.copies = bytesize.Bytes(contexts)
 	draft.chargeWeights()
@@ -156,21 +156,21 @@ func (l *ledger) chargeDraft(m *loaded, spec llama.Spec, main *run, predicts boo
 }
 
 // doubtBuild distrusts the terms that the build may size differently from those that the estimator knows.
-func (l *ledger) doubtBuild(main *run) {
-	b := l.build
+func (t *tally) doubtBuild(main *run) {
+	b := t.build
 	unsure := func(changes ...llama.Change) bool {
 		return slices.ContainsFunc(changes, func(c llama.Change) bool { return !b.Knows(c) })
 	}
 	between := fmt.Sprintf("this build of llama.cpp does not say which it is, and those near b%d use memory differently", b.Number)
 	switch {
 	case b.First > llama.Newest:
-		l.doubt(compute, fmt.Sprintf("this build of llama.cpp is newer than b%d, the last that the estimator knows", llama.Newest))
+		t.doubt(compute, fmt.Sprintf("this build of llama.cpp is newer than b%d, the last that the estimator knows", llama.Newest))
 	case unsure(llama.SlidingWindowCache), main.Recurrent() && main.Streams > 1 && unsure(llama.HybridCachePerSlot):
-		l.doubt(caches|compute, between)
+		t.doubt(caches|compute, between)
 	case !b.Has(llama.FlashAttnAuto):
-		l.doubt(compute, fmt.Sprintf("this build of llama.cpp is older than b%d, the first whose graphs the estimator knows", llama.FlashAttnAuto))
+		t.doubt(compute, fmt.Sprintf("this build of llama.cpp is older than b%d, the first whose graphs the estimator knows", llama.FlashAttnAuto))
 	case unsure(llama.FlashFixupExact, llama.HalfPrecisionMask, llama.LogitsPerSlot),
 		main.Recurrent() && unsure(llama.FusedDeltaNet), !main.Pinned && unsure(llama.OutputLayerFirst):
-		l.doubt(compute, between)
+		t.doubt(compute, between)
 	}
 }

@@ -1,6 +1,6 @@
 package estimator
 
-import "llama-warden/internal/bytesize"
+import "llama-warden/llama/bytesize"
 
 // Footprint is what a launch will use once its context is full.
 type Footprint struct {

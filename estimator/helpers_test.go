@@ -7,9 +7,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"llama-warden/estimator"
-	"llama-warden/internal/bytesize"
-	"llama-warden/internal/gguf"
-	"llama-warden/internal/llama"
+	"llama-warden/llama"
+	"llama-warden/llama/bytesize"
+	"llama-warden/llama/gguf"
 	"llama-warden/test/rig"
 )
 

@@ -5,9 +5,9 @@ import (
 
 	"llama-warden/estimator/ggml"
 	"llama-warden/estimator/model"
-	"llama-warden/internal/bytesize"
-	"llama-warden/internal/gguf"
-	"llama-warden/internal/llama"
+	"llama-warden/llama"
+	"llama-warden/llama/bytesize"
+	"llama-warden/llama/gguf"
 )
 
 // What the server holds besides its buffers.
@@ -18,11 +18,11 @@ const (
 )
 
 func (r *run) chargeHostWeight(w *model.Weight) {
-	host := &r.ledger.summary.Host
+	host := &r.tally.summary.Host
 	switch {
 	case r.repacks(w):
 		host.Model += w.Size
-		r.ledger.repacked += w.Size
+		r.tally.repacked += w.Size
 	case w.Tied: // the same memory as the token embeddings
 	case r.spec.Mmap && w.Adapts == nil:
 		host.Mapped += w.Size
@@ -42,11 +42,11 @@ func (r *run) repacks(w *model.Weight) bool {
 }
 
 // chargeHost adds the server's own memory, and the caches that it fills with saved slots.
-func (l *ledger) chargeHost(main *run) {
-	host, spec := &l.summary.Host, main.spec
+func (t *tally) chargeHost(main *run) {
+	host, spec := &t.summary.Host, main.spec
 	// Compute buffers are left out: a page costs nothing until a batch reaches it.
-	host.Certain = host.Model - l.repacked
-	if l.doubted&caches == 0 {
+	host.Certain = host.Model - t.repacked
+	if t.doubted&caches == 0 {
 		host.Certain += host.KV
 	}
 
@@ -56,7 +56,7 @@ func (l *ledger) chargeHost(main *run) {
 	}
 	host.Compute += bytesize.Bytes(gguf.F32.Bytes(main.Vocabulary * outputs))
 	host.Base = programMemory + tokenMemory*bytesize.Bytes(main.Vocabulary)
-	if slices.ContainsFunc(l.devices, func(d Device) bool { return d.Backend != RPC }) {
+	if slices.ContainsFunc(t.devices, func(d Device) bool { return d.Backend != RPC }) {
 		host.Base += driverMemory
 	}
 
@@ -64,10 +64,10 @@ func (l *ledger) chargeHost(main *run) {
 	checkpoints := checkpoint * min(int64(max(spec.Checkpoints, 0)), ggml.Pad(main.SlotTokens(), model.CheckpointSpacing)/model.CheckpointSpacing)
 	host.Checkpoints = bytesize.Bytes(main.Slots * checkpoints)
 	switch entry := bytesize.Bytes(whole + checkpoints); {
-	case spec.CacheRAM == 0 || whole == 0 || spec.Embeddings || !l.build.Has(llama.PromptCache):
+	case spec.CacheRAM == 0 || whole == 0 || spec.Embeddings || !t.build.Has(llama.PromptCache):
 	case spec.CacheRAM < 0: // then it holds as many tokens as the context does
 		host.PromptCache = entry * bytesize.Bytes(main.Total/max(main.SlotTokens(), 1)+1)
-	case l.build.Has(llama.PromptCacheStrict):
+	case t.build.Has(llama.PromptCacheStrict):
 		host.PromptCache = spec.CacheRAM
 	default: // an entry is saved before older ones make room, and the last one always stays
 		host.PromptCache = max(spec.CacheRAM, entry) + entry

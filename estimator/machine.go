@@ -1,6 +1,6 @@
 package estimator
 
-import "llama-warden/internal/bytesize"
+import "llama-warden/llama/bytesize"
 
 // Machine is the memory that a launch can draw on.
 type Machine struct {

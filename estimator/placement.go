@@ -10,8 +10,8 @@ import (
 	"llama-warden/estimator/cuda"
 	"llama-warden/estimator/ggml"
 	"llama-warden/estimator/model"
-	"llama-warden/internal/bytesize"
-	"llama-warden/internal/llama"
+	"llama-warden/llama"
+	"llama-warden/llama/bytesize"
 )
 
 // loaded is a model with the overrides of its launch already matched, which is slow.
@@ -51,7 +51,7 @@ func match(weights []*model.Weight, overrides []llama.TensorOverride) matches {
 // A run is one model placed on devices, with a context.
 type run struct {
 	*model.Context
-	ledger     *ledger
+	tally      *tally
 	spec       llama.Spec
 	accounts   []*account // indexed by ggml.Place
 	shares     []float32  // of each account in the split, adding up to 1
@@ -62,13 +62,13 @@ type run struct {
 	flashUnsupported bool
 }
 
-func (l *ledger) place(m *loaded, spec llama.Spec, predicting bool) *run {
-	r := &run{Context: m.NewContext(spec), ledger: l, spec: spec, predicting: predicting, copies: 1}
-	for _, d := range l.choose(spec) {
-		r.accounts = append(r.accounts, l.open(d))
+func (t *tally) place(m *loaded, spec llama.Spec, predicting bool) *run {
+	r := &run{Context: m.NewContext(spec), tally: t, spec: spec, predicting: predicting, copies: 1}
+	for _, d := range t.choose(spec) {
+		r.accounts = append(r.accounts, t.open(d))
 	}
 	if !m.Known {
-		l.doubt(caches|compute, fmt.Sprintf("the estimator does not know the architecture %q, and goes by its tensors", m.Architecture))
+		t.doubt(caches|compute, fmt.Sprintf("the estimator does not know the architecture %q, and goes by its tensors", m.Architecture))
 	}
 	r.placeLayers()
 	found := m.matches
@@ -82,20 +82,20 @@ func (l *ledger) place(m *loaded, spec llama.Spec, predicting bool) *run {
 
 // predictor is a second context on the same weights, for the blocks that predict further tokens.
 func (r *run) predictor(spec llama.Spec) *run {
-	p := &run{Context: r.NewContext(spec), ledger: r.ledger, spec: spec, accounts: r.accounts, shares: r.shares, copies: 1}
+	p := &run{Context: r.NewContext(spec), tally: r.tally, spec: spec, accounts: r.accounts, shares: r.shares, copies: 1}
 	p.Layers, p.Homes, p.Pinned, p.Predict = r.Layers, r.Homes, r.Pinned, true
 	p.chooseAttention()
 	return p
 }
 
 // choose applies -dev and -sm none.
-func (l *ledger) choose(spec llama.Spec) []Device {
-	chosen := l.devices
+func (t *tally) choose(spec llama.Spec) []Device {
+	chosen := t.devices
 	if spec.Devices != nil {
 		chosen = nil
 		for _, name := range spec.Devices {
-			if i := slices.IndexFunc(l.devices, func(d Device) bool { return strings.EqualFold(d.Name, name) }); i >= 0 {
-				chosen = append(chosen, l.devices[i])
+			if i := slices.IndexFunc(t.devices, func(d Device) bool { return strings.EqualFold(d.Name, name) }); i >= 0 {
+				chosen = append(chosen, t.devices[i])
 			}
 		}
 	}
@@ -103,7 +103,7 @@ func (l *ledger) choose(spec llama.Spec) []Device {
 	case spec.SplitMode != llama.SplitNone || len(chosen) == 0:
 		return chosen
 	case spec.MainGPU >= len(chosen):
-		l.summary.Invalid = fmt.Sprintf("--main-gpu is %d, but the devices are numbered 0 to %d", spec.MainGPU, len(chosen)-1)
+		t.summary.Invalid = fmt.Sprintf("--main-gpu is %d, but the devices are numbered 0 to %d", spec.MainGPU, len(chosen)-1)
 	case spec.MainGPU >= 0:
 		return chosen[spec.MainGPU:][:1]
 	}
@@ -121,7 +121,7 @@ func (r *run) placeLayers() {
 		return
 	}
 	count, first := min(asked, units), max(units-asked, 0)
-	if !r.ledger.build.Has(llama.OutputLayerFirst) {
+	if !r.tally.build.Has(llama.OutputLayerFirst) {
 		first = max(first-1, 0)
 	}
 	r.Pinned = count == units
@@ -160,7 +160,7 @@ func (r *run) splitBounds() []float32 {
 
 func (r *run) placeWeights(found matches) {
 	if found.unreadable != "" {
-		r.ledger.doubt(weights, fmt.Sprintf("the estimator cannot read the tensor override %q", found.unreadable))
+		r.tally.doubt(weights, fmt.Sprintf("the estimator cannot read the tensor override %q", found.unreadable))
 	}
 	targets := make([]ggml.Place, len(found.overrides))
 	for i, o := range found.overrides {
@@ -196,7 +196,7 @@ func (r *run) chooseAttention() {
 		}
 	}
 	forced := r.spec.FlashAttn == llama.On || r.spec.SplitMode == llama.SplitTensor ||
-		r.TypeV.Quantized() && r.ledger.build.Has(llama.QuantizedVForcesFlash)
+		r.TypeV.Quantized() && r.tally.build.Has(llama.QuantizedVForcesFlash)
 	r.Flash = r.spec.FlashAttn != llama.Off && r.AllowsFlash() && (forced || !r.flashUnsupported)
 	if r.Flash && !forced && r.strays(ggml.FlashAttn, 1) {
 		r.Flash = false

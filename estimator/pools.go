@@ -6,8 +6,8 @@ import (
 	"llama-warden/estimator/cuda"
 	"llama-warden/estimator/ggml"
 	"llama-warden/estimator/model"
-	"llama-warden/internal/bytesize"
-	"llama-warden/internal/llama"
+	"llama-warden/llama"
+	"llama-warden/llama/bytesize"
 )
 
 // fewestTokens is the shortest share of a batch for which attention makes f16 copies of a quantized cache.
@@ -24,7 +24,7 @@ func (r *run) chargePools(s ggml.Scheduler, main bool) {
 	if main {
 		copy(alone, pools)
 	}
-	if slots := min(r.Slots, r.MicroBatch/fewestTokens); slots > 1 && r.Prompt(slots, r.ledger.depth).Sequences > 1 {
+	if slots := min(r.Slots, r.MicroBatch/fewestTokens); slots > 1 && r.Prompt(slots, r.tally.depth).Sequences > 1 {
 		r.serve(s, slots, blocks, pools)
 	}
 	if slots := r.MicroBatch / cuda.ScanChunk; slots > 1 && slots < r.Slots && r.Recurrent() {
@@ -36,7 +36,7 @@ func (r *run) chargePools(s ggml.Scheduler, main bool) {
 		ramp.LastShort = float64(r.HeldBack()) / float64(r.MicroBatch)
 	}
 	for i, a := range r.accounts {
-		r.ledger.chargePool(a, &pools[i], &alone[i], ramp, r.copies)
+		r.tally.chargePool(a, &pools[i], &alone[i], ramp, r.copies)
 	}
 	if r.spec.SplitMode == llama.SplitRow {
 		r.chargeGuestPools(pools)
@@ -47,7 +47,7 @@ func (r *run) chargePools(s ggml.Scheduler, main bool) {
 func (r *run) serve(s ggml.Scheduler, slots int64, blocks []int, pools []cuda.Pool) {
 	g := ggml.NewGraph()
 	defer g.Release()
-	r.Trace(g, r.Prompt(slots, r.ledger.depth), blocks)
+	r.Trace(g, r.Prompt(slots, r.tally.depth), blocks)
 	s.Assign(g)
 	for i := range pools {
 		pools[i].Sudden = slots > 1 && r.Streams > 1 // prompts are read in turn, and only their ends meet
@@ -71,9 +71,9 @@ func (r *run) chargeGuestPools(pools []cuda.Pool) {
 }
 
 // chargePool adds count pools. Only as much as sure holds is certain.
-func (l *ledger) chargePool(a *account, pool, sure *cuda.Pool, ramp cuda.Ramp, count bytesize.Bytes) {
+func (t *tally) chargePool(a *account, pool, sure *cuda.Pool, ramp cuda.Ramp, count bytesize.Bytes) {
 	size, sureSize := pool.Stacked(cuda.Ramp{}), sure.Stacked(ramp)
-	if a.Device.LegacyPool && (l.hoarded || !l.build.Has(llama.LegacyPoolFlushes)) {
+	if a.Device.LegacyPool && (t.hoarded || !t.build.Has(llama.LegacyPoolFlushes)) {
 		sureSize = sure.Cached(ramp)
 		size = max(sureSize, pool.Cached(cuda.Ramp{Step: ramp.Step}))
 	}

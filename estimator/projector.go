@@ -6,32 +6,32 @@ import (
 	"llama-warden/estimator/cuda"
 	"llama-warden/estimator/ggml"
 	"llama-warden/estimator/model"
-	"llama-warden/internal/bytesize"
-	"llama-warden/internal/gguf"
-	"llama-warden/internal/llama"
+	"llama-warden/llama"
+	"llama-warden/llama/bytesize"
+	"llama-warden/llama/gguf"
 )
 
 // chargeProjector adds the encoders of images and sound. They go on the first local GPU, whatever the model's split.
-func (l *ledger) chargeProjector(file *gguf.File, encoders []*model.Encoder, spec llama.Spec) {
+func (t *tally) chargeProjector(file *gguf.File, encoders []*model.Encoder, spec llama.Spec) {
 	var size int64
 	for i := range file.Tensors {
 		size += onDevice(&file.Tensors[i])
 	}
-	if !l.build.Has(llama.ProjectorFlashOptional) {
+	if !t.build.Has(llama.ProjectorFlashOptional) {
 		spec.FlashAttn = llama.Auto
 	}
-	flash := spec.FlashAttn != llama.Off && l.build.Has(llama.ProjectorFlashAttn)
-	local := slices.IndexFunc(l.devices, func(d Device) bool { return d.Backend != RPC })
+	flash := spec.FlashAttn != llama.Off && t.build.Has(llama.ProjectorFlashAttn)
+	local := slices.IndexFunc(t.devices, func(d Device) bool { return d.Backend != RPC })
 	if local < 0 || !spec.ProjectorOffload {
-		l.summary.Host.Model += bytesize.Bytes(size)
+		t.summary.Host.Model += bytesize.Bytes(size)
 		for _, e := range encoders {
 			buffers, _ := encode(e, e.Largest, flash, nil)
-			l.summary.Host.Compute += bytesize.Bytes(buffers.At(ggml.Host))
+			t.summary.Host.Compute += bytesize.Bytes(buffers.At(ggml.Host))
 		}
 		return
 	}
 
-	a := l.open(l.devices[local])
+	a := t.open(t.devices[local])
 	a.buffer(&a.Model, size, 1)
 	a.projector = bytesize.Bytes(size)
 	for _, e := range encoders {
@@ -43,13 +43,13 @@ func (l *ledger) chargeProjector(file *gguf.File, encoders []*model.Encoder, spe
 		}
 		// The buffer grows for a larger image. Without flash attention the largest would need
 		// tens of GiB, and only the size that llama.cpp reserves for is planned.
-		if e.Largest > e.Reserved && (flash || !l.build.Has(llama.ProjectorWarmupTokens)) {
+		if e.Largest > e.Reserved && (flash || !t.build.Has(llama.ProjectorWarmupTokens)) {
 			buffers, pool = encode(e, e.Largest, flash, a)
 		}
 		a.buffer(&a.Compute, buffers.At(0), 1)
 		a.Unlikely += bytesize.Bytes(buffers.At(0) - sure)
-		l.summary.Host.Compute += bytesize.Bytes(buffers.At(ggml.Host))
-		l.chargePool(a, pool, &cuda.Pool{}, cuda.Ramp{Step: 1}, 1)
+		t.summary.Host.Compute += bytesize.Bytes(buffers.At(ggml.Host))
+		t.chargePool(a, pool, &cuda.Pool{}, cuda.Ramp{Step: 1}, 1)
 	}
 }
 

@@ -9,9 +9,9 @@ import (
 	"pgregory.net/rapid"
 
 	"llama-warden/estimator"
-	"llama-warden/internal/bytesize"
-	"llama-warden/internal/gguf"
-	"llama-warden/internal/llama"
+	"llama-warden/llama"
+	"llama-warden/llama/bytesize"
+	"llama-warden/llama/gguf"
 )
 
 // varied has one model for each way that a graph is traced.

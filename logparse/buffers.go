@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strings"
 
-	"llama-warden/internal/bytesize"
+	"llama-warden/llama/bytesize"
 )
 
 // Buffers is what a load put on one device.
@@ -26,8 +26,8 @@ type Device struct {
 // maxEntries is well above a draft context for each of 256 slots on several devices.
 const maxEntries = 4096
 
-// ledger follows the buffers of one load.
-type ledger struct {
+// loadReport follows the buffers of one load.
+type loadReport struct {
 	entries   []entry
 	devices   []Device
 	dryRun    bool
@@ -45,11 +45,11 @@ type entry struct {
 	stage   Kind
 }
 
-func (l *ledger) add(e *Event) {
+func (l *loadReport) add(e *Event) {
 	switch e.Kind {
 	case DryRunBegun:
 		if !l.weights { // newer builds measure the projector and the draft model first
-			*l = ledger{}
+			*l = loadReport{}
 		}
 		l.dryRun = true
 	case DryRunEnded, DryRunRejected:
@@ -72,7 +72,7 @@ func (l *ledger) add(e *Event) {
 	}
 }
 
-func (l *ledger) beginContext() {
+func (l *loadReport) beginContext() {
 	l.context++
 	if l.stage == SlotsBegun {
 		// Builds that give each slot a draft context have freed the one made with the draft model.
@@ -81,7 +81,7 @@ func (l *ledger) beginContext() {
 	}
 }
 
-func (l *ledger) allocate(e *Event) {
+func (l *loadReport) allocate(e *Event) {
 	if l.dryRun || len(l.entries) == maxEntries {
 		return
 	}

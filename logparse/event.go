@@ -7,7 +7,7 @@ package logparse
 import (
 	"strings"
 
-	"llama-warden/internal/bytesize"
+	"llama-warden/llama/bytesize"
 )
 
 // Event is what one line says. A field that the line does not give is zero.

@@ -3,7 +3,7 @@ package logparse
 import (
 	"bytes"
 
-	"llama-warden/internal/bytesize"
+	"llama-warden/llama/bytesize"
 )
 
 func integer(text []byte) (n int, rest []byte, ok bool) {

@@ -12,7 +12,7 @@ const maxFailures = 32
 // Summary is a fold, of bounded size, over the events of one run. The zero value is ready to use. It is
 // not safe for concurrent use: hand another goroutine a Clone.
 type Summary struct {
-	load     ledger
+	load     loadReport
 	slots    []slot
 	failures []Event
 	progress uint64

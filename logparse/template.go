@@ -4,7 +4,7 @@ import (
 	"bytes"
 	"strings"
 
-	"llama-warden/internal/bytesize"
+	"llama-warden/llama/bytesize"
 )
 
 // A template is literal text with holes in braces. A hole skips the spaces before it.

@@ -6,8 +6,9 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"llama-warden/internal/bytesize"
-	"llama-warden/internal/status"
+	"llama-warden/llama/bytesize"
+	"llama-warden/logparse/diagnosis"
+	"llama-warden/supervisor/status"
 )
 
 const gauge, counter = prometheus.GaugeValue, prometheus.CounterValue
@@ -45,7 +46,7 @@ func service() []family {
 			"restarts_total", "Restarts of the server by cause, planned ones included.", counter,
 			[]string{"cause"},
 			func(s *snapshot, emit emitter) {
-				for _, cause := range status.RestartCauses() {
+				for _, cause := range diagnosis.RestartCauses() {
 					emit(float64(s.Restarts[cause]), string(cause))
 				}
 			},

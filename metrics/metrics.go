@@ -8,11 +8,12 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
-	"llama-warden/internal/status"
+	"llama-warden/supervisor/control"
+	"llama-warden/supervisor/status"
 )
 
 // Handler serves the metrics page.
-func Handler(board *status.Board) http.Handler {
+func Handler(board *control.Board) http.Handler {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(newCollector(board))
 	// The page is a few kilobytes, and a compressor would hold more memory than the rest of a scrape.
@@ -30,12 +31,12 @@ type family struct {
 type emitter func(value float64, labels ...string)
 
 type collector struct {
-	board    *status.Board
+	board    *control.Board
 	families []family
 	descs    []*prometheus.Desc
 }
 
-func newCollector(board *status.Board) *collector {
+func newCollector(board *control.Board) *collector {
 	c := &collector{board: board, families: families()}
 	for _, f := range c.families {
 		c.descs = append(c.descs, prometheus.NewDesc("llama_warden_"+f.name, f.help, f.labels, nil))

@@ -10,13 +10,14 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"llama-warden/internal/bytesize"
-	"llama-warden/internal/status"
-	"llama-warden/supervisor/diagnosis"
+	"llama-warden/llama/bytesize"
+	"llama-warden/logparse/diagnosis"
+	"llama-warden/supervisor/control"
+	"llama-warden/supervisor/status"
 )
 
 func collect(s status.Snapshot) *collector {
-	var board status.Board
+	var board control.Board
 	board.Post(s)
 	return newCollector(&board)
 }
@@ -34,7 +35,7 @@ func TestEveryFamilyFollowsTheSnapshotAndPrometheusConventions(t *testing.T) {
 	for _, f := range families() {
 		assert.Positive(t, testutil.CollectAndCount(c, "llama_warden_"+f.name), f.name)
 	}
-	assert.Equal(t, len(status.RestartCauses()), testutil.CollectAndCount(c, "llama_warden_restarts_total"), "each starts at 0, so that increase() sees the first")
+	assert.Equal(t, len(diagnosis.RestartCauses()), testutil.CollectAndCount(c, "llama_warden_restarts_total"), "each starts at 0, so that increase() sees the first")
 	assert.NoError(t, testutil.CollectAndCompare(c, strings.NewReader(`
 # HELP llama_warden_vram_headroom_bytes What would be free at the predicted peak; negative if that no longer fits.
 # TYPE llama_warden_vram_headroom_bytes gauge
@@ -62,7 +63,7 @@ func TestTheManualListsEveryMetricAndLabelValue(t *testing.T) {
 		exported = append(exported, f.name)
 	}
 	assert.ElementsMatch(t, exported, documented)
-	for _, cause := range status.RestartCauses() {
+	for _, cause := range diagnosis.RestartCauses() {
 		assert.Contains(t, string(manual), "`"+cause+"`")
 	}
 	for _, state := range status.States() {

@@ -11,9 +11,9 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"llama-warden/internal/status"
 	"llama-warden/internal/systemd"
-	"llama-warden/supervisor/diagnosis"
+	"llama-warden/logparse/diagnosis"
+	"llama-warden/supervisor/status"
 )
 
 // maxIncidents is how many restarts `status` lists.

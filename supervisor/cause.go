@@ -5,10 +5,10 @@ import (
 	"fmt"
 	"strings"
 
-	"llama-warden/internal/bytesize"
-	"llama-warden/internal/status"
-	"llama-warden/supervisor/diagnosis"
-	"llama-warden/supervisor/ledger"
+	"llama-warden/llama/bytesize"
+	"llama-warden/logparse/diagnosis"
+	"llama-warden/supervisor/memwatch"
+	"llama-warden/supervisor/status"
 )
 
 // maxNamed keeps a notice to one line on a card with many small users.
@@ -24,7 +24,7 @@ type cause struct {
 func because(kind diagnosis.Cause, reason string) cause { return cause{kind, reason, reason} }
 
 // blaming gives the neighbours as the reason, if there are any.
-func (c cause) blaming(crowd ledger.Crowd) cause {
+func (c cause) blaming(crowd memwatch.Crowd) cause {
 	if crowd.Held >= bytesize.MiB {
 		c.reason = fmt.Sprintf("other programs hold %s of %s", crowd.Held, crowd.Device)
 		c.private = cmp.Or(describe(crowd.Holders), c.reason)

@@ -8,10 +8,10 @@ import (
 
 	"llama-warden/estimator"
 	"llama-warden/estimator/planner"
-	"llama-warden/internal/llama"
-	"llama-warden/internal/preflight"
-	"llama-warden/internal/settings"
-	"llama-warden/internal/state"
+	"llama-warden/llama"
+	"llama-warden/supervisor/preflight"
+	"llama-warden/supervisor/settings"
+	"llama-warden/supervisor/store"
 )
 
 // An intent is what the user asks for, and what has been learned about running it.
@@ -27,8 +27,8 @@ type intent struct {
 	served   bool
 	degraded string // what plan gives up and why; empty if nothing
 
-	file   *state.File // nil until it has been read
-	record state.Record
+	file   *store.File // nil until it has been read
+	record store.Record
 }
 
 // draft returns the intent with a new plan. The caller says where to find the machine, and how long the longest
@@ -37,7 +37,7 @@ func (i intent) draft(ctx context.Context, where preflight.Inputs, waiting int, 
 	where.Launch, where.Policy = i.launch, i.settings.Policy
 	where.Lessons = func(m estimator.Machine) planner.Lessons {
 		if i.file == nil {
-			i.file = new(state.For(i.settings.StateDir, i.launch, m.Devices))
+			i.file = new(store.For(i.settings.StateDir, i.launch, m.Devices))
 			i.record = recall(*i.file, log)
 		}
 		return i.record.Lessons
@@ -51,7 +51,7 @@ func (i intent) draft(ctx context.Context, where preflight.Inputs, waiting int, 
 }
 
 // recall reads what earlier runs have learned. A state that cannot be read never stops a launch.
-func recall(file state.File, log hclog.Logger) state.Record {
+func recall(file store.File, log hclog.Logger) store.Record {
 	record, err := file.Load()
 	if err != nil {
 		log.Warn("starting without what earlier runs learned", "error", err)
@@ -69,7 +69,7 @@ func (s *supervisor) remember() {
 	}
 	if err := s.file.Save(s.record); err != nil {
 		s.Log.Warn("what the warden learns will be lost when it stops", "error", err)
-		s.file = new(state.File)
+		s.file = new(store.File)
 	}
 }
 

@@ -13,11 +13,12 @@ import (
 
 	"llama-warden/estimator"
 	"llama-warden/estimator/planner"
-	"llama-warden/internal/status"
-	"llama-warden/internal/survey"
 	"llama-warden/internal/systemd"
+	"llama-warden/logparse/diagnosis"
 	"llama-warden/supervisor/child"
-	"llama-warden/supervisor/ledger"
+	"llama-warden/supervisor/memwatch"
+	"llama-warden/supervisor/status"
+	"llama-warden/supervisor/survey"
 )
 
 const (
@@ -56,7 +57,7 @@ func (s *supervisor) loading() (step, error) {
 	if err != nil {
 		return nil, err
 	}
-	s.server = newServer(process, launch, s.Socket, s.plan.Launch.RedactedArgs(), ledger.New(s.sampler.latest.Sample, s.request, s.plan))
+	s.server = newServer(process, launch, s.Socket, s.plan.Launch.RedactedArgs(), memwatch.New(s.sampler.latest.Sample, s.request, s.plan))
 	s.turn.Keep(s.server.ledger.Cards())
 	s.Log.Info("starting llama-server", "pid", process.PID(), "args", shellescape.QuoteCommand(s.server.shown))
 	s.enter(status.Loading, "loading the model")
@@ -99,7 +100,7 @@ func (s *supervisor) checking() (step, error) {
 		if !hopeless && (better.Verdict == planner.Refused || !sameLaunch(better.Launch, s.plan.Launch)) {
 			s.planned = false
 			s.remember()
-			return s.replace(because(status.Replan, "the loaded server leaves too little room for a full context").blaming(s.server.ledger.Crowding()))
+			return s.replace(because(diagnosis.Replan, "the loaded server leaves too little room for a full context").blaming(s.server.ledger.Crowding()))
 		}
 	}
 	return s.opening, nil

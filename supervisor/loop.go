@@ -5,8 +5,8 @@ import (
 	"errors"
 	"time"
 
-	"llama-warden/internal/status"
 	"llama-warden/internal/systemd"
+	"llama-warden/supervisor/status"
 )
 
 // terminateGrace is how long an idle server gets to obey SIGTERM. It needs some tens of milliseconds.

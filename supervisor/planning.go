@@ -7,11 +7,12 @@ import (
 	"time"
 
 	"llama-warden/estimator/planner"
-	"llama-warden/internal/llama"
-	"llama-warden/internal/preflight"
-	"llama-warden/internal/report"
-	"llama-warden/internal/status"
-	"llama-warden/internal/survey"
+	"llama-warden/internal/llamabin"
+	"llama-warden/llama"
+	"llama-warden/supervisor/notice"
+	"llama-warden/supervisor/preflight"
+	"llama-warden/supervisor/status"
+	"llama-warden/supervisor/survey"
 )
 
 // planning decides what to launch, unless the last plan still stands.
@@ -60,7 +61,7 @@ func (s *supervisor) planning() (step, error) {
 // memory and log may not be of the new one's.
 func (s *supervisor) followUpgrade() error {
 	current := s.intent
-	if !current.launch.Build.Replaced(current.launch.Env) {
+	if !llamabin.Replaced(current.launch.Build, current.launch.Env) {
 		return nil
 	}
 	launch, err := await(s, func(ctx context.Context) (llama.Launch, error) {
@@ -98,7 +99,7 @@ func (s *supervisor) announce() {
 	for _, warning := range s.plan.Warnings {
 		s.Log.Warn(warning)
 	}
-	what, effect := report.Changes(s.plan)
+	what, effect := notice.Adjustments(s.plan)
 	if effect != "" {
 		effect = "; " + effect
 	}
@@ -131,6 +132,6 @@ func (s *supervisor) firstCause() cause {
 }
 
 func refusal(request planner.Request, plan planner.Plan) *FatalError {
-	headline, detail := report.Refusal(request, plan)
+	headline, detail := notice.Refusal(request, plan)
 	return &FatalError{Headline: headline, Detail: detail, Temporary: plan.Shortfall.HeldByOthers}
 }

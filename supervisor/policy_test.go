@@ -29,7 +29,7 @@ func TestUsefulServiceEndsAStreak(t *testing.T) {
 		"a short life":     {server{ready: true, readyAt: time.Now()}, gateway.Activity{Replayed: 1}, 5},
 		"a long life":      {server{ready: true, readyAt: time.Now().Add(-stableRun)}, gateway.Activity{}, 0},
 		"an answer":        {server{}, gateway.Activity{Answered: 1}, 0},
-		"a poison request": {server{}, gateway.Activity{Convicted: 1}, 0},
+		"a poison request": {server{}, gateway.Activity{Fatal: 1}, 0},
 	} {
 		k := streak{failures: 5}
 		k.note(&test.server, test.activity)

@@ -8,10 +8,10 @@ import (
 	"time"
 
 	"llama-warden/estimator/planner"
-	"llama-warden/internal/status"
-	"llama-warden/supervisor/diagnosis"
+	"llama-warden/logparse/diagnosis"
 	"llama-warden/supervisor/gateway"
-	"llama-warden/supervisor/ledger"
+	"llama-warden/supervisor/memwatch"
+	"llama-warden/supervisor/status"
 )
 
 const (
@@ -47,7 +47,7 @@ func (s *supervisor) recovering() (step, error) {
 }
 
 // cure prepares the next start, or gives up.
-func (s *supervisor) cure(dead *server, found diagnosis.Diagnosis, after ledger.Sample) (step, error) {
+func (s *supervisor) cure(dead *server, found diagnosis.Diagnosis, after memwatch.Sample) (step, error) {
 	why := because(found.Cause, found.Reason)
 	switch kind := found.Cause; {
 	case kind.Permanent() || kind == diagnosis.Missing:
@@ -87,7 +87,7 @@ func (s *supervisor) exhausted(why cause) *FatalError {
 }
 
 // awaitRelease waits until the driver has taken back the memory of a server that has exited.
-func (s *supervisor) awaitRelease(dead *server) (ledger.Sample, error) {
+func (s *supervisor) awaitRelease(dead *server) (memwatch.Sample, error) {
 	for start := time.Now(); ; {
 		after, err := s.sampleNow()
 		released, exact := dead.ledger.Released(after)

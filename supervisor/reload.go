@@ -11,9 +11,9 @@ import (
 	"time"
 
 	"llama-warden/estimator/planner"
-	"llama-warden/internal/preflight"
-	"llama-warden/internal/status"
 	"llama-warden/internal/systemd"
+	"llama-warden/logparse/diagnosis"
+	"llama-warden/supervisor/preflight"
 )
 
 // reloading applies the config, key and certificate files as they are now.
@@ -54,7 +54,7 @@ func (s *supervisor) reloading(resume step) (step, error) {
 	}
 	s.fallback, edited.request = new(s.intent), s.request
 	s.adopt(edited)
-	return s.replace(because(status.Reload, "the config file changed the launch"))
+	return s.replace(because(diagnosis.Reload, "the config file changed the launch"))
 }
 
 // readEdit returns the intent in the config file, and whether it needs another server.

@@ -4,7 +4,7 @@ import (
 	"time"
 
 	"llama-warden/estimator/planner"
-	"llama-warden/internal/bytesize"
+	"llama-warden/llama/bytesize"
 )
 
 const (

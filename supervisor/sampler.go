@@ -12,7 +12,7 @@ import (
 
 	"llama-warden/internal/gpu"
 	"llama-warden/internal/hostmem"
-	"llama-warden/supervisor/ledger"
+	"llama-warden/supervisor/memwatch"
 )
 
 const (
@@ -24,7 +24,7 @@ const (
 
 // A reading is a sample, and why it has no figures for the cards if it has none.
 type reading struct {
-	ledger.Sample
+	memwatch.Sample
 	nvmlErr error
 }
 
@@ -60,7 +60,7 @@ func (s *supervisor) sampleIfDue(now time.Time) {
 }
 
 // sampleNow takes a sample out of turn. It does not wait for an NVML that has just failed to answer.
-func (s *supervisor) sampleNow() (ledger.Sample, error) {
+func (s *supervisor) sampleNow() (memwatch.Sample, error) {
 	silent := s.sampler.sight == blind && s.sampler.latest.nvmlErr != nil
 	take := s.sampleTaker(s.sampler.sight != noDriver && !silent, true)
 	fresh, err := await(s, func(ctx context.Context) (reading, error) { return take(ctx), nil })
@@ -74,7 +74,7 @@ func (s *supervisor) sampleNow() (ledger.Sample, error) {
 func (s *supervisor) sampleTaker(askNVML, readHost bool) func(context.Context) reading {
 	gpus, last := s.GPUs, s.sampler.latest
 	return func(ctx context.Context) reading {
-		r := reading{ledger.Sample{At: time.Now(), Host: last.Host}, last.nvmlErr}
+		r := reading{memwatch.Sample{At: time.Now(), Host: last.Host}, last.nvmlErr}
 		if askNVML {
 			ctx, cancel := context.WithTimeout(ctx, nvmlDeadline)
 			defer cancel()

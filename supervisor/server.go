@@ -7,13 +7,13 @@ import (
 
 	"llama-warden/estimator/planner"
 	"llama-warden/internal/hostmem"
-	"llama-warden/internal/llama"
+	"llama-warden/internal/llamaapi"
+	"llama-warden/llama"
 	"llama-warden/logparse"
+	"llama-warden/logparse/diagnosis"
 	"llama-warden/supervisor/child"
-	"llama-warden/supervisor/diagnosis"
 	"llama-warden/supervisor/gateway"
-	"llama-warden/supervisor/ledger"
-	"llama-warden/supervisor/probe"
+	"llama-warden/supervisor/memwatch"
 	"llama-warden/supervisor/stall"
 )
 
@@ -26,18 +26,18 @@ const (
 // server is one run of llama-server, and what has been seen of it.
 type server struct {
 	*child.Process
-	ledger *ledger.Ledger
+	ledger *memwatch.Watch
 
 	launch llama.Launch // as it was started
 	shown  []string     // its flags, for people
-	client *probe.Client
+	client *llamaapi.Client
 
 	slotContext int // as it reports it; 0 until it has
 	ready       bool
 	readyAt     time.Time
 	failure     failure // why the warden killed it, if it did
 	effort      uint64
-	noticed     map[notice]bool
+	noticed     map[warning]bool
 
 	watch        stall.Watch
 	pulses       chan pulse
@@ -52,22 +52,22 @@ type failure struct {
 	hung   bool
 }
 
-// A notice is something to say once per server.
-type notice int
+// A warning is something to say once per server.
+type warning int
 
 const (
-	leakNotice notice = iota
+	leakNotice warning = iota
 	crowdedNotice
 	silenceNotice
 )
 
-func newServer(p *child.Process, launch llama.Launch, socket string, shown []string, account *ledger.Ledger) *server {
+func newServer(p *child.Process, launch llama.Launch, socket string, shown []string, account *memwatch.Watch) *server {
 	s := &server{
-		Process: p, launch: launch, shown: shown, client: probe.New(socket, launch.Service),
+		Process: p, launch: launch, shown: shown, client: llamaapi.New(socket, launch.Service),
 		ledger:  account,
 		watch:   stall.Watch{AnswersWhileDecoding: launch.Build.Has(llama.SlotsDuringDecode) || !launch.Build.Knows(llama.SlotsDuringDecode)},
 		pulses:  make(chan pulse, 1),
-		noticed: map[notice]bool{},
+		noticed: map[warning]bool{},
 	}
 	// A server that is waking answers nothing, and only its log tells that from a hang.
 	s.mute = !s.client.HasPulse() || launch.Service.Sleeps && launch.Service.LogsDisabled
@@ -75,7 +75,7 @@ func newServer(p *child.Process, launch llama.Launch, socket string, shown []str
 	return s
 }
 
-func (s *server) firstNotice(n notice) bool {
+func (s *server) firstNotice(n warning) bool {
 	first := !s.noticed[n]
 	s.noticed[n] = true
 	return first
@@ -104,14 +104,14 @@ func (s *server) awaitLoaded(ctx context.Context) (struct{}, error) {
 
 // inspector returns the work of inspecting the server, to be run beside the loop.
 // Only a GPU has first-use allocations that can fail, so a server without one is not warmed up.
-func (s *server) inspector() func(context.Context) (ledger.Inspection, error) {
+func (s *server) inspector() func(context.Context) (memwatch.Inspection, error) {
 	spec := s.launch.Spec
 	warmUp := spec.Warmup && len(s.ledger.Cards()) > 0
-	return func(ctx context.Context) (ledger.Inspection, error) {
+	return func(ctx context.Context) (memwatch.Inspection, error) {
 		ctx, cancel := context.WithTimeout(ctx, warmUpDeadline)
 		defer cancel()
 		props, err := s.client.Props(ctx)
-		found := ledger.Inspection{SlotContext: props.Defaults.SlotContext, Slots: props.Slots}
+		found := memwatch.Inspection{SlotContext: props.Defaults.SlotContext, Slots: props.Slots}
 		if err == nil && warmUp {
 			const spare = 8 // for special tokens and the answer
 			tokens := max(min(spec.UBatch, spec.Batch, found.SlotContext-spare), 1)
@@ -141,7 +141,7 @@ func (s *server) noteProgress(now time.Time, activity gateway.Activity) {
 }
 
 type pulse struct {
-	probe.Pulse
+	llamaapi.Pulse
 	err error
 }
 
@@ -159,20 +159,20 @@ func (s *server) notePulse(p pulse) {
 		return
 	}
 	s.watch.Failed()
-	s.mute = errors.Is(p.err, probe.ErrRefused)
+	s.mute = errors.Is(p.err, llamaapi.ErrRefused)
 }
 
 // observe takes in a sample, unless the server may have given up its memory by then.
-func (s *server) observe(fresh ledger.Sample, busy bool, policy planner.Policy) {
+func (s *server) observe(fresh memwatch.Sample, busy bool, policy planner.Policy) {
 	log := s.Log()
 	anonymous, _ := hostmem.Anonymous(s.PID()) // zero stands for unknown
 	if !s.Dying() {
-		s.ledger.Observe(fresh, ledger.Server{Ready: s.ready, Busy: busy, Owns: s.Owns, Log: &log, Anonymous: anonymous}, policy)
+		s.ledger.Observe(fresh, memwatch.Server{Ready: s.ready, Busy: busy, Owns: s.Owns, Log: &log, Anonymous: anonymous}, policy)
 	}
 }
 
 // diagnose says why the server, which has exited, did so.
-func (s *server) diagnose(activity gateway.Activity, after ledger.Sample) diagnosis.Diagnosis {
+func (s *server) diagnose(activity gateway.Activity, after memwatch.Sample) diagnosis.Diagnosis {
 	e := s.ledger.Evidence(after)
 	e.Exit, e.Log, e.WasReady, e.Busy = s.Exit(), s.Log(), s.ready, activity.InFlight+activity.Held > 0 || !s.ready
 	e.Hung = s.failure.hung

@@ -4,10 +4,10 @@ import (
 	"fmt"
 	"time"
 
-	"llama-warden/internal/status"
-	"llama-warden/supervisor/diagnosis"
+	"llama-warden/logparse/diagnosis"
 	"llama-warden/supervisor/drift"
 	"llama-warden/supervisor/gateway"
+	"llama-warden/supervisor/status"
 )
 
 const (
@@ -48,7 +48,7 @@ func (s *supervisor) serving() (step, error) {
 	}
 	if s.plan.Degraded && s.restoreIsDue(now, idle, activity.InFlight == 0) {
 		s.planned = false
-		return s.replace(because(status.Restore, "what was given up fits again"))
+		return s.replace(because(diagnosis.Restore, "what was given up fits again"))
 	}
 	return s.serving, nil
 }
@@ -106,7 +106,7 @@ func (s *supervisor) replace(why cause) (step, error) {
 		return nil, err
 	}
 	// A replan that keeps coming back is a loop, and must end like one.
-	if why.kind == status.Replan && !s.streak.fail(s.settings.MaxRestarts) {
+	if why.kind == diagnosis.Replan && !s.streak.fail(s.settings.MaxRestarts) {
 		return nil, s.exhausted(why)
 	}
 	s.restarted(why)

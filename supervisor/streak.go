@@ -23,7 +23,7 @@ type streak struct {
 // note takes the record of a server that is on its way out. Convicting a request counts as useful: the deaths
 // before it were that request's doing, and must not end the service.
 func (k *streak) note(old *server, activity gateway.Activity) {
-	outcomes := activity.Answered + activity.Convicted
+	outcomes := activity.Answered + activity.Fatal
 	if outcomes != k.outcomes || old.ready && time.Since(old.readyAt) >= stableRun {
 		k.failures = 0
 	}

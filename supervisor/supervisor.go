@@ -18,16 +18,17 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"llama-warden/internal/gpu"
-	"llama-warden/internal/llama"
+	"llama-warden/internal/nvml"
 	"llama-warden/internal/output"
-	"llama-warden/internal/settings"
-	"llama-warden/internal/status"
-	"llama-warden/internal/survey"
 	"llama-warden/internal/systemd"
-	"llama-warden/supervisor/diagnosis"
+	"llama-warden/llama"
+	"llama-warden/logparse/diagnosis"
+	"llama-warden/supervisor/cardlock"
+	"llama-warden/supervisor/control"
 	"llama-warden/supervisor/gateway"
-	"llama-warden/supervisor/turn"
+	"llama-warden/supervisor/settings"
+	"llama-warden/supervisor/status"
+	"llama-warden/supervisor/survey"
 )
 
 // Config is what the supervisor works with. It owns none of it but the gateway, which it closes.
@@ -41,8 +42,8 @@ type Config struct {
 	Address, Socket string   // the public side, and where the server listens
 	Hosts           []string // that the public side listens on
 	Gateway         *gateway.Gateway
-	GPUs            *gpu.Monitor
-	Board           *status.Board
+	GPUs            *nvml.Monitor
+	Board           *control.Board
 	Log             hclog.Logger
 	Stdout, Stderr  *output.Stream
 
@@ -80,7 +81,7 @@ type supervisor struct {
 	surveyor *survey.Surveyor
 	ticker   *time.Ticker
 	sampler  sampler
-	turn     turn.Turn
+	turn     cardlock.Lock
 	server   *server // nil while none runs
 
 	waitingSince      time.Time

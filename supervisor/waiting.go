@@ -6,8 +6,8 @@ import (
 
 	"llama-warden/estimator/planner"
 	"llama-warden/internal/gpu"
-	"llama-warden/internal/status"
-	"llama-warden/supervisor/turn"
+	"llama-warden/supervisor/cardlock"
+	"llama-warden/supervisor/status"
 )
 
 const (
@@ -36,7 +36,7 @@ func (s *supervisor) takeTurn() error {
 			}
 		}
 		var ours bool
-		if s.turn, ours = turn.Try(uuids); ours || time.Since(start) >= limit {
+		if s.turn, ours = cardlock.Try(uuids); ours || time.Since(start) >= limit {
 			_, err := s.sampleNow()
 			return err
 		}

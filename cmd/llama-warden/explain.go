@@ -6,7 +6,7 @@ import (
 	"io"
 	"os"
 
-	"llama-warden/internal/explain"
+	"llama-warden/cmd/llama-warden/explain"
 )
 
 func explainLog(args []string) int {

@@ -5,7 +5,7 @@ import (
 	"io"
 	"text/tabwriter"
 
-	"llama-warden/internal/settings"
+	"llama-warden/supervisor/settings"
 )
 
 const usage = `llama-warden supervises llama.cpp's llama-server. Put it where llama-server was.

@@ -11,9 +11,9 @@ import (
 	"strings"
 	"syscall"
 
-	"llama-warden/internal/gpu"
-	"llama-warden/internal/survey"
+	"llama-warden/internal/nvml"
 	"llama-warden/supervisor"
+	"llama-warden/supervisor/survey"
 )
 
 // The exit codes are EX_TEMPFAIL and EX_CONFIG of sysexits.h, so that a unit can restart on one and not the other.
@@ -46,8 +46,8 @@ func run(ctx context.Context, args []string) int {
 	case "version":
 		_, err := fmt.Fprintln(os.Stdout, "llama-warden", release())
 		return finish(err)
-	case gpu.HelperCommand:
-		return finish(gpu.ServeHelper(os.Stdin, os.Stdout))
+	case nvml.HelperCommand:
+		return finish(nvml.ServeHelper(os.Stdin, os.Stdout))
 	default:
 		return finish(fmt.Errorf("%q is neither a command nor a flag; see `llama-warden help`", command))
 	}

@@ -8,14 +8,14 @@ import (
 	"os"
 	"runtime/debug"
 
+	"llama-warden/cmd/llama-warden/report"
 	"llama-warden/estimator"
 	"llama-warden/estimator/planner"
-	"llama-warden/internal/llama"
-	"llama-warden/internal/preflight"
-	"llama-warden/internal/report"
-	"llama-warden/internal/settings"
-	"llama-warden/internal/state"
-	"llama-warden/internal/survey"
+	"llama-warden/llama"
+	"llama-warden/supervisor/preflight"
+	"llama-warden/supervisor/settings"
+	"llama-warden/supervisor/store"
+	"llama-warden/supervisor/survey"
 )
 
 const planHeap = 24 << 20
@@ -69,7 +69,7 @@ func decide(ctx context.Context, args []string, gpus string) (request planner.Re
 	inputs := preflight.Inputs{
 		Launch: launch, Policy: set.Policy, Surveyor: &survey.Surveyor{GPUs: monitor, CacheDir: set.StateDir},
 		Lessons: func(m estimator.Machine) planner.Lessons {
-			record, _ := state.For(set.StateDir, launch, m.Devices).Load() // a launch would go on without it too
+			record, _ := store.For(set.StateDir, launch, m.Devices).Load() // a launch would go on without it too
 			return record.Lessons
 		},
 	}

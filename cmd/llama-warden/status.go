@@ -9,9 +9,9 @@ import (
 	"slices"
 	"strings"
 
-	"llama-warden/internal/control"
-	"llama-warden/internal/settings"
-	"llama-warden/internal/status"
+	"llama-warden/supervisor/control"
+	"llama-warden/supervisor/settings"
+	"llama-warden/supervisor/status"
 )
 
 // The exit codes of status.

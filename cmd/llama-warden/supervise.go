@@ -15,17 +15,17 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"llama-warden/internal/control"
-	"llama-warden/internal/gpu"
-	"llama-warden/internal/llama"
+	"llama-warden/internal/llamabin"
+	"llama-warden/internal/nvml"
 	"llama-warden/internal/output"
-	"llama-warden/internal/settings"
-	"llama-warden/internal/status"
 	"llama-warden/internal/systemd"
+	"llama-warden/llama"
 	"llama-warden/metrics"
 	"llama-warden/supervisor"
 	"llama-warden/supervisor/child"
+	"llama-warden/supervisor/control"
 	"llama-warden/supervisor/gateway"
+	"llama-warden/supervisor/settings"
 )
 
 // flushDeadline is how long a slow reader of the output can delay the exit.
@@ -45,7 +45,7 @@ func supervise(ctx context.Context, args []string) int {
 		runtime.GOMAXPROCS(1)
 	}
 	c := supervisor.Config{
-		Version: release(), Settings: set, Board: new(status.Board),
+		Version: release(), Settings: set, Board: new(control.Board),
 		Stdout: output.New(os.Stdout), Stderr: output.New(os.Stderr),
 		Reread: func(ctx context.Context, current llama.Launch) (settings.Settings, llama.Launch, error) {
 			return reread(ctx, args, current)
@@ -67,7 +67,7 @@ func supervise(ctx context.Context, args []string) int {
 
 // becomeServer replaces the warden with the server, for the flags that only print something.
 func becomeServer(set settings.Settings) error {
-	path, err := llama.Find(set.Server)
+	path, err := llamabin.Find(set.Server)
 	if err != nil {
 		return err
 	}
@@ -154,8 +154,8 @@ func wireAndRun(ctx context.Context, c supervisor.Config) error {
 
 // startMonitor runs the NVML helper from the kernel's link to this program, which survives a package upgrade.
 // It starts at once, so that NVML initialises while the launch and its files are read.
-func startMonitor(ctx context.Context) *gpu.Monitor {
-	monitor := gpu.NewMonitor("/proc/self/exe")
+func startMonitor(ctx context.Context) *nvml.Monitor {
+	monitor := nvml.NewMonitor("/proc/self/exe")
 	go func() { _, _ = monitor.Sample(ctx) }() // whoever needs a sample meets the same error
 	return monitor
 }
@@ -182,7 +182,7 @@ func listenForRequests(ctx context.Context, c supervisor.Config) (stop chan os.S
 	return stop, reload
 }
 
-func monitoring(board *status.Board, scrape http.Handler) http.Handler {
+func monitoring(board *control.Board, scrape http.Handler) http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", scrape)
 	mux.HandleFunc("GET /status", board.ServePublic)

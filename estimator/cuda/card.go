@@ -4,8 +4,8 @@ package cuda
 
 import (
 	"llama-warden/estimator/ggml"
-	"llama-warden/internal/gguf"
-	"llama-warden/internal/llama"
+	"llama-warden/llama"
+	"llama-warden/llama/gguf"
 )
 
 // The compute capabilities at which kernels change, as ggml numbers them.

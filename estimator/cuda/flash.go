@@ -2,8 +2,8 @@ package cuda
 
 import (
 	"llama-warden/estimator/ggml"
-	"llama-warden/internal/gguf"
-	"llama-warden/internal/llama"
+	"llama-warden/llama"
+	"llama-warden/llama/gguf"
 )
 
 // HasFlashKernel reports whether a stock build can run flash attention on these cache types and

@@ -2,8 +2,8 @@ package cuda
 
 import (
 	"llama-warden/estimator/ggml"
-	"llama-warden/internal/gguf"
-	"llama-warden/internal/llama"
+	"llama-warden/llama"
+	"llama-warden/llama/gguf"
 )
 
 // The largest batches for which ggml prefers a kernel of its own to cuBLAS.

@@ -6,8 +6,8 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"llama-warden/estimator/ggml"
-	"llama-warden/internal/gguf"
-	"llama-warden/internal/llama"
+	"llama-warden/llama"
+	"llama-warden/llama/gguf"
 )
 
 const mebibyte = 1 << 20

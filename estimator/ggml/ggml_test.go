@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
-	"llama-warden/internal/gguf"
+	"llama-warden/llama/gguf"
 )
 
 // device runs everything but flash attention.

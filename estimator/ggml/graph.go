@@ -3,7 +3,7 @@ package ggml
 import (
 	"sync"
 
-	"llama-warden/internal/gguf"
+	"llama-warden/llama/gguf"
 )
 
 // Graph is a computation in the order in which ggml would run it.

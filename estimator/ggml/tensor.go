@@ -4,7 +4,7 @@
 // the operations, on which of them overwrite their input, and on the holes that the others leave.
 package ggml
 
-import "llama-warden/internal/gguf"
+import "llama-warden/llama/gguf"
 
 // Place is where a tensor lives or an operation runs: the index of a device, or Host.
 type Place int

@@ -4,8 +4,8 @@ import (
 	"cmp"
 
 	"llama-warden/estimator/ggml"
-	"llama-warden/internal/gguf"
-	"llama-warden/internal/llama"
+	"llama-warden/llama"
+	"llama-warden/llama/gguf"
 )
 
 const (

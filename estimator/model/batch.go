@@ -2,7 +2,7 @@ package model
 
 import (
 	"llama-warden/estimator/ggml"
-	"llama-warden/internal/llama"
+	"llama-warden/llama"
 )
 
 // Batch is one micro-batch.

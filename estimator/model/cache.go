@@ -5,8 +5,8 @@ import (
 	"slices"
 
 	"llama-warden/estimator/ggml"
-	"llama-warden/internal/gguf"
-	"llama-warden/internal/llama"
+	"llama-warden/llama"
+	"llama-warden/llama/gguf"
 )
 
 // Context is a model set up to run: one llama_context.

@@ -2,7 +2,7 @@ package model
 
 import (
 	"llama-warden/estimator/ggml"
-	"llama-warden/internal/gguf"
+	"llama-warden/llama/gguf"
 )
 
 const (

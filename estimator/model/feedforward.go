@@ -2,8 +2,8 @@ package model
 
 import (
 	"llama-warden/estimator/ggml"
-	"llama-warden/internal/gguf"
-	"llama-warden/internal/llama"
+	"llama-warden/llama"
+	"llama-warden/llama/gguf"
 )
 
 // feedForward traces the half of a block that treats each token alone.

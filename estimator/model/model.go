@@ -8,8 +8,8 @@ import (
 	"slices"
 	"strconv"
 
-	"llama-warden/internal/gguf"
-	"llama-warden/internal/llama"
+	"llama-warden/llama"
+	"llama-warden/llama/gguf"
 )
 
 // llama.cpp's own limits, and one that keeps the arithmetic on a nonsensical header in range.

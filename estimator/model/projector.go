@@ -5,8 +5,8 @@ import (
 	"strings"
 
 	"llama-warden/estimator/ggml"
-	"llama-warden/internal/gguf"
-	"llama-warden/internal/llama"
+	"llama-warden/llama"
+	"llama-warden/llama/gguf"
 )
 
 // An imageBudget is how many tokens a projector for images of any size reserves for, and allows.

@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"llama-warden/estimator/ggml"
-	"llama-warden/internal/gguf"
+	"llama-warden/llama/gguf"
 )
 
 // classifyBlocks gives blocks with the same graph the same kind.

@@ -10,8 +10,8 @@ import (
 	"llama-warden/estimator/cuda"
 	"llama-warden/estimator/ggml"
 	"llama-warden/estimator/model"
-	"llama-warden/internal/gguf"
-	"llama-warden/internal/llama"
+	"llama-warden/llama"
+	"llama-warden/llama/gguf"
 	"llama-warden/test/rig"
 )
 

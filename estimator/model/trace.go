@@ -2,8 +2,8 @@ package model
 
 import (
 	"llama-warden/estimator/ggml"
-	"llama-warden/internal/gguf"
-	"llama-warden/internal/llama"
+	"llama-warden/llama"
+	"llama-warden/llama/gguf"
 )
 
 // A tracer writes one graph. Its methods follow llama.cpp's operation by operation wherever the

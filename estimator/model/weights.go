@@ -5,8 +5,8 @@ import (
 	"strconv"
 	"strings"
 
-	"llama-warden/internal/gguf"
-	"llama-warden/internal/llama"
+	"llama-warden/llama"
+	"llama-warden/llama/gguf"
 )
 
 // InputLayer is the Layer of the embedding tables, which stay on the host.

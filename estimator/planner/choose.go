@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"slices"
 
-	"llama-warden/internal/bytesize"
-	"llama-warden/internal/llama"
+	"llama-warden/llama"
+	"llama-warden/llama/bytesize"
 )
 
 const (

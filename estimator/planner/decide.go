@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"slices"
 
-	"llama-warden/internal/bytesize"
-	"llama-warden/internal/llama"
+	"llama-warden/llama"
+	"llama-warden/llama/bytesize"
 )
 
 // Decide plans a launch. It chooses what the user left unset, and changes what they typed only in
@@ -27,11 +27,11 @@ func Decide(r Request) Plan {
 		return s.accept(s.estimate(r.Launch.Spec), chosen)
 	}
 	// What is asked for is what would run with the machine to itself, had nothing ever failed.
-	innocent := s.vacated()
-	innocent.Lessons = s.Lessons.withoutFailures()
-	asked, fitsAlone := innocent.choose()
+	alone := s.vacated()
+	alone.Lessons = s.Lessons.withoutFailures()
+	asked, fitsAlone := alone.choose()
 	if mayDegrade {
-		return s.recover(s.estimate(innocent.sizeCaches(asked).spec), 0)
+		return s.recover(s.estimate(alone.sizeCaches(asked).spec), 0)
 	}
 	p := s.refuse(s.modest(s.estimate(r.Launch.Spec)), asked.spec, fitsAlone)
 	p.Shortfall.Degradable = s.descent(s.estimate(asked.spec), 0).possible()
@@ -46,12 +46,12 @@ func (s solver) accept(from, c candidate) Plan {
 	}
 	p := Plan{
 		Verdict: Fits, Launch: s.Launch.With(s.pinned(c)), Footprint: c.Footprint,
-		Asked: asked, Changes: changes(from, c), Warnings: s.warnings(c),
+		Asked: asked, Adjustments: adjustments(from, c), Warnings: s.warnings(c),
 	}
 	switch {
 	case !s.promises(c):
 		p.Verdict = Unknown
-	case len(p.Changes) > 0:
+	case len(p.Adjustments) > 0:
 		p.Verdict = Adjusted
 	}
 	return p

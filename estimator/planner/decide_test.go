@@ -12,8 +12,8 @@ import (
 
 	"llama-warden/estimator"
 	"llama-warden/estimator/planner"
-	"llama-warden/internal/bytesize"
-	"llama-warden/internal/gguf"
+	"llama-warden/llama/bytesize"
+	"llama-warden/llama/gguf"
 )
 
 func TestALaunchThatFitsIsOnlyPinned(t *testing.T) {

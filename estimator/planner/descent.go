@@ -4,8 +4,8 @@ import (
 	"slices"
 	"sort"
 
-	"llama-warden/internal/bytesize"
-	"llama-warden/internal/llama"
+	"llama-warden/llama"
+	"llama-warden/llama/bytesize"
 )
 
 // A descent is one trip down the ladder.
@@ -17,8 +17,8 @@ type descent struct {
 	mayPage               bool // mapped weights may go to a host that must read them from disk
 }
 
-// A foothold is how far a descent has gone on one rung.
-type foothold struct {
+// A stepTaken is how far a descent has gone on one rung.
+type stepTaken struct {
 	rung
 	moves []move
 	depth int // 0: not taken; otherwise moves[depth-1]
@@ -62,19 +62,19 @@ func (d descent) possible() bool {
 	return d.fits(d.place(d.specAt(path)))
 }
 
-func (d descent) path() []foothold {
-	var path []foothold
+func (d descent) path() []stepTaken {
+	var path []stepTaken
 	for i, step := range d.steps {
 		at := slices.IndexFunc(ladder, func(r rung) bool { return r.step == step })
 		if at >= 0 && slices.Index(d.steps, step) == i {
-			path = append(path, foothold{rung: ladder[at], moves: ladder[at].moves(d)})
+			path = append(path, stepTaken{rung: ladder[at], moves: ladder[at].moves(d)})
 		}
 	}
 	return path
 }
 
 // specAt applies the moves in the ladder's own order, because later rungs build on earlier ones.
-func (d descent) specAt(path []foothold) llama.Spec {
+func (d descent) specAt(path []stepTaken) llama.Spec {
 	spec := d.from.spec
 	for _, r := range ladder {
 		for _, f := range path {
@@ -88,7 +88,7 @@ func (d descent) specAt(path []foothold) llama.Spec {
 
 // descend takes each step as far as it goes, until the launch fits. It first passes over steps
 // that do next to nothing for this shortage, and comes back to them only if the rest fall short.
-func (d descent) descend(path []foothold) candidate {
+func (d descent) descend(path []stepTaken) candidate {
 	best := d.place(d.from.spec)
 	for _, worthwhile := range []bytesize.Bytes{d.deficit(best) / 16, 0} {
 		for i := 0; i < len(path) && !d.fits(best); i++ {
@@ -126,7 +126,7 @@ func (d descent) gain(from, to candidate) bytesize.Bytes {
 
 // deepest is how far f can go. A host that is short takes nothing more, and any other only what
 // it has room for.
-func (d descent) deepest(path []foothold, f *foothold) int {
+func (d descent) deepest(path []stepTaken, f *stepTaken) int {
 	if !f.toHost || len(f.moves) == 0 {
 		return len(f.moves)
 	}

@@ -11,9 +11,9 @@ import (
 
 	"llama-warden/estimator"
 	"llama-warden/estimator/planner"
-	"llama-warden/internal/bytesize"
-	"llama-warden/internal/gguf"
-	"llama-warden/internal/llama"
+	"llama-warden/llama"
+	"llama-warden/llama/bytesize"
+	"llama-warden/llama/gguf"
 	"llama-warden/test/rig"
 )
 
@@ -103,7 +103,7 @@ func spare(t require.TestingT, r planner.Request, l llama.Launch) bytesize.Bytes
 
 func changed(p planner.Plan) []string {
 	var what []string
-	for _, c := range p.Changes {
+	for _, c := range p.Adjustments {
 		what = append(what, c.What)
 	}
 	return what

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"slices"
 
-	"llama-warden/internal/llama"
+	"llama-warden/llama"
 )
 
 // Step names one way to use less memory.
@@ -27,15 +27,15 @@ const cheapMicroBatch, smallMicroBatch = 256, 128
 
 // A rung is one row of the ladder.
 type rung struct {
-	step   Step
-	optIn  bool // it changes answers or concurrency, so it is not allowed by default
-	toHost bool // it moves memory to the host
-	blind  bool // it helps whatever the model, so it can be taken without an estimate
+	step     Step
+	optIn    bool // it changes answers or concurrency, so it is not allowed by default
+	toHost   bool // it moves memory to the host
+	anyModel bool // it helps whatever the model, so it can be taken without an estimate
 
 	moves func(d descent) []move // none if the step does not apply
-	// change describes this setting in two launches; From equals To if they agree. A rung that
+	// adjustment describes this setting in two launches; From equals To if they agree. A rung that
 	// continues an earlier one has none.
-	change func(from, to candidate) Change
+	adjustment func(from, to candidate) Adjustment
 }
 
 // ladder is every step, the cheapest first.
@@ -45,24 +45,24 @@ var ladder = []rung{
 		moves: func(d descent) []move {
 			return when(d.from.splittable(), func(s *llama.Spec) { s.TensorSplit = nil })
 		},
-		change: splitChange,
+		adjustment: splitAdjustment,
 	},
 	{
-		step: stepMicroBatch, blind: true,
+		step: stepMicroBatch, anyModel: true,
 		moves: func(d descent) []move { return d.microBatchMoves(d.from, cheapMicroBatch) },
-		change: func(from, to candidate) Change {
+		adjustment: func(from, to candidate) Adjustment {
 			return numbers("micro-batch", from.spec.UBatch, to.spec.UBatch, "prompts are read more slowly", "some prompt speed")
 		},
 	},
 	{
-		step: stepCache, blind: true,
-		moves:  func(d descent) []move { return d.cacheMoves(d.from, 0) },
-		change: cacheChange,
+		step: stepCache, anyModel: true,
+		moves:      func(d descent) []move { return d.cacheMoves(d.from, 0) },
+		adjustment: cacheAdjustment,
 	},
 	{
 		step:  stepGraphs,
 		moves: func(descent) []move { return nil }, // it cures leaks, not shortages
-		change: func(from, to candidate) Change {
+		adjustment: func(from, to candidate) Adjustment {
 			return switched("CUDA graphs", from.spec.CUDAGraphs, to.spec.CUDAGraphs, "generation is a little slower", "a little speed")
 		},
 	},
@@ -71,11 +71,11 @@ var ladder = []rung{
 		moves: func(d descent) []move { return d.microBatchMoves(d.from, smallMicroBatch) },
 	},
 	{
-		step: "draft", blind: true,
+		step: "draft", anyModel: true,
 		moves: func(d descent) []move {
 			return when(!d.from.spec.Draft.IsZero(), func(s *llama.Spec) { s.Draft = llama.Draft{} })
 		},
-		change: func(from, to candidate) Change {
+		adjustment: func(from, to candidate) Adjustment {
 			return switched("draft model", !from.spec.Draft.IsZero(), !to.spec.Draft.IsZero(), "generation is slower", "speed: no speculative decoding")
 		},
 	},
@@ -84,30 +84,30 @@ var ladder = []rung{
 		moves: func(d descent) []move {
 			return when(d.model.Projector && d.from.spec.ProjectorOffload, func(s *llama.Spec) { s.ProjectorOffload = false })
 		},
-		change: func(from, to candidate) Change {
+		adjustment: func(from, to candidate) Adjustment {
 			return switched("projector offload", from.spec.ProjectorOffload, to.spec.ProjectorOffload, "images are read more slowly", "speed: images are read on the CPU")
 		},
 	},
 	{
 		step: "experts", toHost: true,
 		moves: func(d descent) []move { return d.expertMoves(d.from, d.splitOpen()) },
-		change: func(from, to candidate) Change {
+		adjustment: func(from, to candidate) Adjustment {
 			return numbers("blocks with experts on the CPU", len(from.spec.CPUExperts), len(to.spec.CPUExperts), "replies are slower",
 				fmt.Sprintf("speed: experts of %d of %d blocks on the CPU", len(to.spec.CPUExperts), to.Layers-1))
 		},
 	},
 	{
-		step: stepContext, blind: true,
+		step: stepContext, anyModel: true,
 		moves: func(d descent) []move {
 			// Round figures are easier to read, and let a step that saves next to nothing drop out.
 			return contextMoves(d.from, d.minContext, min(max(d.from.SlotContext/16/contextUnit, 1), 4)*contextUnit)
 		},
-		change: contextChange,
+		adjustment: contextAdjustment,
 	},
 	{
 		step: "layers", toHost: true,
 		moves: func(d descent) []move { return layerMoves(d.from, d.minLayers) },
-		change: func(from, to candidate) Change {
+		adjustment: func(from, to candidate) Adjustment {
 			return numbers("GPU layers", from.GPULayers, to.GPULayers, "replies are much slower",
 				fmt.Sprintf("speed: %d of %d layers on the CPU", to.Layers-to.GPULayers, to.Layers))
 		},
@@ -120,8 +120,8 @@ var ladder = []rung{
 			return when(slices.Contains(wide, d.from.spec.CacheK) && slices.Contains(wide, d.from.spec.CacheV),
 				func(s *llama.Spec) { s.CacheK, s.CacheV = "q8_0", "q8_0" })
 		},
-		change: func(from, to candidate) Change {
-			return Change{"KV cache", kvTypes(from.spec), kvTypes(to.spec), "answers may differ slightly", "a little accuracy"}
+		adjustment: func(from, to candidate) Adjustment {
+			return Adjustment{"KV cache", kvTypes(from.spec), kvTypes(to.spec), "answers may differ slightly", "a little accuracy"}
 		},
 	},
 	{
@@ -129,14 +129,14 @@ var ladder = []rung{
 		moves: func(d descent) []move {
 			return when(d.from.spec.FlashAttn == llama.Off && !d.from.FlashAttnUnsupported, func(s *llama.Spec) { s.FlashAttn = llama.On })
 		},
-		change: func(from, to candidate) Change {
-			return Change{"flash attention", from.spec.FlashAttn.String(), to.spec.FlashAttn.String(), "answers may differ slightly", "bit-identical answers"}
+		adjustment: func(from, to candidate) Adjustment {
+			return Adjustment{"flash attention", from.spec.FlashAttn.String(), to.spec.FlashAttn.String(), "answers may differ slightly", "bit-identical answers"}
 		},
 	},
 	{
 		step: "slots", optIn: true,
 		moves: func(d descent) []move { return slotMoves(d.from, d.minContext) },
-		change: func(from, to candidate) Change {
+		adjustment: func(from, to candidate) Adjustment {
 			return numbers("slots", from.Slots, to.Slots, "more requests queue", fmt.Sprintf("concurrency: %d of %d slots", to.Slots, from.Slots))
 		},
 	},

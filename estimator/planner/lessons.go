@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"llama-warden/estimator"
-	"llama-warden/internal/bytesize"
+	"llama-warden/llama/bytesize"
 )
 
 const (

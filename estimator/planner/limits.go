@@ -4,7 +4,7 @@ import (
 	"cmp"
 
 	"llama-warden/estimator"
-	"llama-warden/internal/bytesize"
+	"llama-warden/llama/bytesize"
 )
 
 // unlimited is more memory than any machine has, yet safe to add and subtract.

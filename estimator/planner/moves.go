@@ -5,8 +5,8 @@ import (
 	"slices"
 
 	"llama-warden/estimator"
-	"llama-warden/internal/bytesize"
-	"llama-warden/internal/llama"
+	"llama-warden/llama"
+	"llama-warden/llama/bytesize"
 )
 
 // contextUnit is what llama.cpp rounds each stream of the context up to.

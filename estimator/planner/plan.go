@@ -6,8 +6,8 @@ package planner
 
 import (
 	"llama-warden/estimator"
-	"llama-warden/internal/bytesize"
-	"llama-warden/internal/llama"
+	"llama-warden/llama"
+	"llama-warden/llama/bytesize"
 )
 
 // Request is everything that a decision rests on.
@@ -25,7 +25,7 @@ type Verdict string
 // The verdicts. Every one but Refused is launched.
 const (
 	Fits     Verdict = "fits"     // as the server would run it; added flags only pin that
-	Adjusted Verdict = "adjusted" // with the Changes
+	Adjusted Verdict = "adjusted" // with the Adjustments
 	Refused  Verdict = "refused"  // certainly does not fit
 	Unknown  Verdict = "unknown"  // no promise either way
 )
@@ -37,17 +37,17 @@ type Plan struct {
 	Footprint estimator.Footprint // zero without an estimate
 	LeftToFit bool                // the server's --fit has the last word, so Footprint may not be what runs
 
-	Asked    llama.Spec // the launch before any step of the ladder, which Recover restores
-	Changes  []Change
-	Degraded bool // gives up something that was asked for
-	Warnings []string
+	Asked       llama.Spec // the launch before any step of the ladder, which Recover restores
+	Adjustments []Adjustment
+	Degraded    bool // gives up something that was asked for
+	Warnings    []string
 
 	Shortfall    *Shortfall // only when refused
 	Alternatives []Alternative
 }
 
-// Change is one difference from what was typed or, in a recovery, from what was asked.
-type Change struct {
+// Adjustment is one difference from what was typed or, in a recovery, from what was asked.
+type Adjustment struct {
 	What, From, To string // "context", "40960", "20480"
 	Effect         string // what clients notice: "longer prompts get HTTP 400"; may be empty
 

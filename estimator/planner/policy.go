@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"llama-warden/estimator"
-	"llama-warden/internal/bytesize"
+	"llama-warden/llama/bytesize"
 )
 
 // Policy is what the operator lets the planner do.

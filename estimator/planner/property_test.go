@@ -13,8 +13,8 @@ import (
 
 	"llama-warden/estimator"
 	"llama-warden/estimator/planner"
-	"llama-warden/internal/bytesize"
-	"llama-warden/internal/llama"
+	"llama-warden/llama"
+	"llama-warden/llama/bytesize"
 )
 
 // TestMain keeps the properties quick and repeatable. To search further, pass -rapid.checks and -rapid.seed.
@@ -172,6 +172,6 @@ func checkFloors(t *rapid.T, r planner.Request, asked, p planner.Plan) {
 		"slots":               after.Slots != before.Slots,
 	} {
 		allowed := slices.ContainsFunc(r.Policy.Allow, func(s planner.Step) bool { return slices.Contains(strings.Fields(steps), string(s)) })
-		assert.True(t, allowed || !taken, "%s was not allowed: %v", steps, p.Changes)
+		assert.True(t, allowed || !taken, "%s was not allowed: %v", steps, p.Adjustments)
 	}
 }

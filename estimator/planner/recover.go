@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"slices"
 
-	"llama-warden/internal/llama"
+	"llama-warden/llama"
 )
 
 // Recover plans the next start of a service whose first plan was asked. If what that plan asked
@@ -19,9 +19,9 @@ func Recover(r Request, asked Plan, waiting int) Plan {
 	case r.Estimator == nil:
 		return s.guess(candidate{spec: r.Launch.Spec}, waiting)
 	case asked.LeftToFit:
-		hunch, _ := s.choose()
-		if s.fitKnowsBetter(hunch) {
-			return s.guess(s.sizeCaches(hunch), waiting)
+		estimated, _ := s.choose()
+		if s.fitKnowsBetter(estimated) {
+			return s.guess(s.sizeCaches(estimated), waiting)
 		}
 		return Decide(r) // the doubt is gone, and nothing was chosen yet
 	}
@@ -53,7 +53,7 @@ func (s solver) recover(asked candidate, waiting int) Plan {
 	p := s.accept(asked, c)
 	p.Asked = asked.spec
 	// A split that the planner chose was never asked for.
-	p.Degraded = slices.ContainsFunc(changes(asked, c), func(c Change) bool { return c.givesUp != "" || s.typed(llama.TensorSplit) })
+	p.Degraded = slices.ContainsFunc(adjustments(asked, c), func(c Adjustment) bool { return c.givesUp != "" || s.typed(llama.TensorSplit) })
 	return p
 }
 

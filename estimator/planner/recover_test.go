@@ -11,7 +11,7 @@ import (
 
 	"llama-warden/estimator"
 	"llama-warden/estimator/planner"
-	"llama-warden/internal/bytesize"
+	"llama-warden/llama/bytesize"
 )
 
 func TestTheCheapestStepsCoverTheShortage(t *testing.T) {
@@ -190,11 +190,11 @@ func TestASecondLeakTurnsCUDAGraphsOff(t *testing.T) {
 	r := request(t, llama8B, "-c 8192 -ngl 99", 24*gib)
 	asked := planner.Decide(r)
 	r.Lessons = r.Lessons.AfterLeak()
-	assert.Empty(t, planner.Recover(r, asked, 0).Changes)
+	assert.Empty(t, planner.Recover(r, asked, 0).Adjustments)
 	r.Lessons = r.Lessons.AfterLeak()
 	assert.Contains(t, planner.Recover(r, asked, 0).Launch.Env, "GGML_CUDA_DISABLE_GRAPHS=1")
 	r.Policy.Allow = nil
-	assert.Empty(t, planner.Recover(r, asked, 0).Changes)
+	assert.Empty(t, planner.Recover(r, asked, 0).Adjustments)
 }
 
 func TestRecoveryWithoutAnEstimate(t *testing.T) {

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"strings"
 
-	"llama-warden/internal/bytesize"
-	"llama-warden/internal/llama"
+	"llama-warden/llama"
+	"llama-warden/llama/bytesize"
 )
 
 // refuse is the plan for c, which does not fit.
@@ -99,7 +99,7 @@ func (s solver) withGPUKernel(c candidate) candidate {
 
 func (s solver) alternative(from, c candidate) Alternative {
 	var prices []string
-	for _, change := range changes(from, c) {
+	for _, change := range adjustments(from, c) {
 		if change.givesUp != "" {
 			prices = append(prices, change.givesUp)
 		}

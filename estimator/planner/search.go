@@ -3,7 +3,7 @@ package planner
 import (
 	"math"
 
-	"llama-warden/internal/llama"
+	"llama-warden/llama"
 )
 
 // A move edits a spec. Moves come in lists, from the mildest to the most drastic, and each

@@ -5,8 +5,8 @@ import (
 	"slices"
 
 	"llama-warden/estimator"
-	"llama-warden/internal/bytesize"
-	"llama-warden/internal/llama"
+	"llama-warden/llama"
+	"llama-warden/llama/bytesize"
 )
 
 // A solver searches the variations of one request for those that meet a standard.

@@ -5,8 +5,8 @@ import (
 	"sort"
 
 	"llama-warden/estimator"
-	"llama-warden/internal/bytesize"
-	"llama-warden/internal/llama"
+	"llama-warden/llama"
+	"llama-warden/llama/bytesize"
 )
 
 // splitRounds bounds the search for a split. It usually settles in two.

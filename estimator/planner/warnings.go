@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"slices"
 
-	"llama-warden/internal/llama"
+	"llama-warden/llama"
 )
 
 // warnings is what an operator should know before c is launched.

@@ -1,15 +1,11 @@
-// Package gpu reads the memory of NVIDIA cards through NVML.
-//
-// An NVML call can hang for good, and one that an old driver lacks ends the
-// process. So the calls are made by a helper, which is this same executable
-// started with HelperCommand, and a fault there costs only samples.
+// Package gpu describes cards and their memory, whichever driver reports them. It is pure.
 package gpu
 
 import (
 	"errors"
 	"time"
 
-	"llama-warden/internal/bytesize"
+	"llama-warden/llama/bytesize"
 )
 
 // ErrNoDriver means that there is no NVML to ask: the NVIDIA driver is not

@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"strings"
 
-	"llama-warden/internal/llama"
+	"llama-warden/llama"
 )
 
 // Visible returns the cards that CUDA would call device 0, 1 and so on, in a

@@ -10,7 +10,7 @@ import (
 
 	"github.com/prometheus/procfs"
 
-	"llama-warden/internal/bytesize"
+	"llama-warden/llama/bytesize"
 )
 
 // group is one cgroup in the hierarchy that controls memory.

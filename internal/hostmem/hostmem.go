@@ -11,7 +11,7 @@ import (
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
-	"llama-warden/internal/bytesize"
+	"llama-warden/llama/bytesize"
 )
 
 // Unlimited is the LockLimit of a process that may lock all of its memory. It

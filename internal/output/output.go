@@ -9,7 +9,7 @@ import (
 	"io"
 	"sync"
 
-	"llama-warden/internal/bytesize"
+	"llama-warden/llama/bytesize"
 )
 
 const (

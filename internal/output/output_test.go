@@ -11,8 +11,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"llama-warden/internal/bytesize"
 	"llama-warden/internal/output"
+	"llama-warden/llama/bytesize"
 )
 
 func TestAReaderThatKeepsUpGetsEverythingInOrder(t *testing.T) {

@@ -12,7 +12,7 @@ import (
 	"io"
 	"net"
 
-	"llama-warden/internal/bytesize"
+	"llama-warden/llama/bytesize"
 )
 
 // Worker is what a worker says of itself.

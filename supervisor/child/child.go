@@ -13,7 +13,7 @@ import (
 	"syscall"
 
 	"llama-warden/logparse"
-	"llama-warden/supervisor/diagnosis"
+	"llama-warden/logparse/diagnosis"
 )
 
 // Config says what to run and where its output goes.

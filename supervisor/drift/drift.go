@@ -7,7 +7,7 @@ package drift
 import (
 	"time"
 
-	"llama-warden/internal/bytesize"
+	"llama-warden/llama/bytesize"
 )
 
 // LogLag is how long a reading waits to be judged. The depth comes from the log, which can trail the memory.

@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
-	"llama-warden/internal/bytesize"
+	"llama-warden/llama/bytesize"
 	"llama-warden/supervisor/drift"
 )
 

@@ -14,11 +14,11 @@ type Activity struct {
 	// Progress rises with each piece of inference output and each completion.
 	Progress uint64
 
-	Answered  uint64 // inference requests that the server completed with 200
-	Replayed  uint64 // requests sent again because their server died
-	Rejected  uint64 // requests that got an error of the gateway's in place of an answer
-	Cut       uint64 // streams that broke after their output began
-	Convicted uint64 // requests given up because they kept killing the server
+	Answered uint64 // inference requests that the server completed with 200
+	Replayed uint64 // requests sent again because their server died
+	Rejected uint64 // requests that got an error of the gateway's in place of an answer
+	Cut      uint64 // streams that broke after their output began
+	Fatal    uint64 // requests given up because they kept killing the server
 
 	// LastActive is when an inference request last arrived or ended.
 	LastActive time.Time
@@ -34,19 +34,19 @@ type Activity struct {
 
 // tally holds the counts that exchanges keep without the gate's lock.
 type tally struct {
-	progress, answered, replayed, rejected, cut, convicted atomic.Uint64
-	computeErrors                                          atomic.Int64
+	progress, answered, replayed, rejected, cut, fatal atomic.Uint64
+	computeErrors                                      atomic.Int64
 }
 
 // Activity reports the present state. It never waits for a client or a server.
 func (g *Gateway) Activity() Activity {
-	a := g.gate.census()
+	a := g.gate.activity()
 	a.Progress = g.tally.progress.Load()
 	a.Answered = g.tally.answered.Load()
 	a.Replayed = g.tally.replayed.Load()
 	a.Rejected = g.tally.rejected.Load()
 	a.Cut = g.tally.cut.Load()
-	a.Convicted = g.tally.convicted.Load()
+	a.Fatal = g.tally.fatal.Load()
 	a.ComputeErrors = int(g.tally.computeErrors.Load())
 	return a
 }

@@ -18,15 +18,15 @@ import (
 
 const (
 	adaptersEndpoint = "/lora-adapters"
-	maxFragile       = 256 // entries in the list of what a restart will lose
+	maxUnrestorable  = 256 // entries in the list of what a restart will lose
 )
 
 // carried is the state that clients gave the server through its API.
 type carried struct {
-	mu       sync.Mutex
-	adapters []adapter       // nil until a client sets scales
-	fragile  map[string]bool // what cannot be carried over, in words
-	orphaned bool            // the server that had all this is gone
+	mu           sync.Mutex
+	adapters     []adapter       // nil until a client sets scales
+	unrestorable map[string]bool // what cannot be carried over, in words
+	orphaned     bool            // the server that had all this is gone
 }
 
 type adapter struct {
@@ -52,12 +52,12 @@ func (c *carried) note(ctx context.Context, server api, endpoint string, query u
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if !exists {
-		delete(c.fragile, what)
-	} else if len(c.fragile) < maxFragile {
-		if c.fragile == nil {
-			c.fragile = map[string]bool{}
+		delete(c.unrestorable, what)
+	} else if len(c.unrestorable) < maxUnrestorable {
+		if c.unrestorable == nil {
+			c.unrestorable = map[string]bool{}
 		}
-		c.fragile[what] = true
+		c.unrestorable[what] = true
 	}
 	return nil
 }
@@ -96,8 +96,8 @@ func (c *carried) restore(ctx context.Context, server api) (lost []string, err e
 			return nil, fmt.Errorf("applying LoRA scales again: %w", err)
 		}
 	}
-	lost = append(lost, slices.Sorted(maps.Keys(c.fragile))...)
-	c.fragile, c.orphaned = nil, false
+	lost = append(lost, slices.Sorted(maps.Keys(c.unrestorable))...)
+	c.unrestorable, c.orphaned = nil, false
 	return lost, nil
 }
 

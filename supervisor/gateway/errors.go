@@ -36,15 +36,15 @@ var (
 )
 
 var (
-	errQueueFull = unavailable("Too many requests are waiting for the server")
-	errNoRoom    = unavailable("The server is restarting, and there is no room to hold a request of this size")
-	errTimedOut  = unavailable("The server is restarting, and did not come back in time")
-	errStopping  = unavailable("The server is shutting down")
-	errUnlucky   = unavailable(fmt.Sprintf("The server stopped %d times before it could answer this request", maxDeaths))
-	errCut       = unavailable("The server stopped in the middle of this answer, which is incomplete")
+	errQueueFull     = unavailable("Too many requests are waiting for the server")
+	errNoRoom        = unavailable("The server is restarting, and there is no room to hold a request of this size")
+	errTimedOut      = unavailable("The server is restarting, and did not come back in time")
+	errStopping      = unavailable("The server is shutting down")
+	errTooManyDeaths = unavailable(fmt.Sprintf("The server stopped %d times before it could answer this request", maxDeaths))
+	errCut           = unavailable("The server stopped in the middle of this answer, which is incomplete")
 
-	errConvicted = &apiError{
-		fmt.Sprintf("The server crashed or hung %d times while it worked on this request, so the request was given up", maxStrikes),
+	errFatalRequest = &apiError{
+		fmt.Sprintf("The server crashed or hung %d times while it worked on this request, so the request was given up", maxSuspicions),
 		"server_error", http.StatusInternalServerError,
 	}
 	errNotRepeated = &apiError{
@@ -63,7 +63,7 @@ const retryAfterSeconds = "5"
 // write sends e as a whole response.
 func (e *apiError) write(w http.ResponseWriter) {
 	switch {
-	case e == errConvicted || e == errNotRepeated:
+	case e == errFatalRequest || e == errNotRepeated:
 		// OpenAI's and Anthropic's clients would otherwise send it again.
 		w.Header().Set("X-Should-Retry", "false")
 	case e == errReadOnly:
@@ -102,8 +102,8 @@ func writeJSON(w http.ResponseWriter, status int, body []byte) {
 	_, _ = w.Write(body) // a client that left needs no answer
 }
 
-// impersonate adds the headers that llama-server puts on every answer.
-func impersonate(w http.ResponseWriter, r *http.Request) {
+// addServerHeaders adds the headers that llama-server puts on every answer.
+func addServerHeaders(w http.ResponseWriter, r *http.Request) {
 	h := w.Header()
 	h["Date"] = nil
 	h.Set("Server", "llama.cpp")

@@ -19,17 +19,17 @@ type exchange struct {
 	client   client
 	body     *spool
 
-	sent      bool // the present server may have received the request
-	streaming bool // the client has the head of an event stream
-	pinged    bool // and has had keep-alive pings in it
-	spoke     bool // the client has output that a replay would repeat
+	sent       bool // the present server may have received the request
+	streaming  bool // the client has the head of an event stream
+	pinged     bool // and has had keep-alive pings in it
+	outputSent bool // the client has output that a replay would repeat
 }
 
 func (g *Gateway) newExchange(w http.ResponseWriter, r *http.Request) *exchange {
 	f := g.front.Load()
 	x := &exchange{Gateway: g, front: f, request: r, endpoint: strings.TrimPrefix(r.URL.Path, f.prefix)}
 	x.route = classify(r.Method, r.URL.Path, f.prefix)
-	x.ticket.kind, x.ticket.guest = x.route.kind, !f.accepts(r.Header)
+	x.ticket.kind, x.ticket.keyless = x.route.kind, !f.accepts(r.Header)
 	x.client = client{w: w, control: http.NewResponseController(w), body: r.Body, waiting: &x.ticket.onClient}
 	return x
 }
@@ -90,8 +90,8 @@ func (x *exchange) giveUp(e *apiError) {
 	} else {
 		x.tally.rejected.Add(1)
 	}
-	if e == errConvicted {
-		x.tally.convicted.Add(1)
+	if e == errFatalRequest {
+		x.tally.fatal.Add(1)
 		x.log.Warn("gave up a request that kept killing the server", "client", x.request.RemoteAddr,
 			"path", x.request.URL.EscapedPath(), "bytes", x.body.size())
 	}
@@ -116,7 +116,7 @@ func (x *exchange) deliver(ctx context.Context, server *upstream) error {
 			return ctx.Err()
 		case errors.Is(err, errGone):
 			return err
-		case x.spoke:
+		case x.outputSent:
 			return errCut
 		case !replayable:
 			return errNotRepeated
@@ -155,7 +155,7 @@ func (x *exchange) outgoing() *http.Request {
 	for _, name := range []string{"Connection", "Keep-Alive", "Expect", "Te", "Upgrade"} {
 		delete(header, name)
 	}
-	if x.ticket.guest { // only the keys in force count, whatever else the server may have read
+	if x.ticket.keyless { // only the keys in force count, whatever else the server may have read
 		header.Del("Authorization")
 		header.Del("X-Api-Key")
 	}

@@ -11,7 +11,7 @@ import (
 	"slices"
 	"strings"
 
-	"llama-warden/internal/llama"
+	"llama-warden/llama"
 )
 
 // front is how the service presents itself and whom it lets in. It is immutable.

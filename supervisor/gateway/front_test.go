@@ -17,7 +17,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"llama-warden/internal/llama"
+	"llama-warden/llama"
 	"llama-warden/test/rig"
 )
 

@@ -39,11 +39,11 @@ type gate struct {
 }
 
 // headcount counts the tickets to which special rules apply.
-type headcount struct{ guests, risky int }
+type headcount struct{ keyless, risky int }
 
 func (h *headcount) add(t *ticket, n int) {
-	if t.guest {
-		h.guests += n
+	if t.keyless {
+		h.keyless += n
 	}
 	if t.kind.risky() {
 		h.risky += n
@@ -103,9 +103,9 @@ func (g *gate) enter(ctx context.Context, t *ticket) (*upstream, error) {
 func (g *gate) enqueue(t *ticket) *apiError {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	full := len(g.queue)-g.waiting.guests >= maxWaiting
-	if t.guest {
-		full = g.waiting.guests >= maxWaitingGuests
+	full := len(g.queue)-g.waiting.keyless >= maxWaiting
+	if t.keyless {
+		full = g.waiting.keyless >= maxWaitingKeyless
 	}
 	switch {
 	case g.phase == loading:
@@ -172,8 +172,8 @@ func (g *gate) leave(t *ticket) {
 	g.dispatch()
 }
 
-// acquit lets others join t, which has begun its output and will not be replayed.
-func (g *gate) acquit(t *ticket) {
+// endIsolation lets others join t, which has begun its output and will not be replayed.
+func (g *gate) endIsolation(t *ticket) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.solo == t {
@@ -194,9 +194,9 @@ func (g *gate) stamp(t *ticket) {
 	}
 }
 
-// fits reports whether there is a connection for t. Guests get half at most.
+// fits reports whether there is a connection for t. Keyless ones get half at most.
 func (g *gate) fits(t *ticket) bool {
-	return len(g.inFlight) < g.limit && (!t.guest || 2*g.flying.guests < g.limit)
+	return len(g.inFlight) < g.limit && (!t.keyless || 2*g.flying.keyless < g.limit)
 }
 
 // excluded reports whether t must wait so that a suspect can run alone.

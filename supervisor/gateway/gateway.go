@@ -25,7 +25,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"llama-warden/internal/llama"
+	"llama-warden/llama"
 )
 
 // DefaultHoldTimeout is how long a request waits for a server until
@@ -34,8 +34,8 @@ const DefaultHoldTimeout = 5 * time.Minute
 
 // Every limit of the gateway. docs/requests.md explains them to users.
 const (
-	maxWaiting       = 2048 // requests at the gate
-	maxWaitingGuests = 128  // requests without a valid key, counted apart
+	maxWaiting        = 2048 // requests at the gate
+	maxWaitingKeyless = 128  // requests without a valid key, counted apart
 
 	smallBody    = 8 << 10   // always kept in RAM
 	maxBodyInRAM = 1 << 20   // kept in RAM while ramBudget lasts
@@ -45,21 +45,21 @@ const (
 	maxHeader    = 128 << 10
 	maxEvent     = 64 << 20
 
-	maxTries    = 4 // on one living server; a dying one can swallow three
-	maxStrikes  = 3 // deaths that a request may have caused
-	maxDeaths   = 8 // deaths of any kind
-	aloneAfter  = 3 // deaths of any kind before a request is replayed alone
-	routerPause = 500 * time.Millisecond
+	maxTries      = 4 // on one living server; a dying one can swallow three
+	maxSuspicions = 3 // deaths that a request may have caused
+	maxDeaths     = 8 // deaths of any kind
+	aloneAfter    = 3 // deaths of any kind before a request is replayed alone
+	routerPause   = 500 * time.Millisecond
 
-	sendWindow    = 64 << 10    // a client must send this much...
-	sendTimeout   = time.Minute // ...in this time
-	readerTimeout = 10 * time.Minute
-	clientIdle    = 2 * time.Minute
-	upstreamIdle  = time.Second // llama-server hangs up after five
-	pingInterval  = 15 * time.Second
-	watchInterval = time.Second
-	glanceTimeout = 3 * time.Second
-	farewell      = time.Second // for the last errors to reach their clients
+	sendWindow        = 64 << 10    // a client must send this much...
+	sendTimeout       = time.Minute // ...in this time
+	readerTimeout     = 10 * time.Minute
+	clientIdle        = 2 * time.Minute
+	upstreamIdle      = time.Second // llama-server hangs up after five
+	pingInterval      = 15 * time.Second
+	watchInterval     = time.Second
+	quickTimeout      = 3 * time.Second
+	lastErrorsTimeout = time.Second // for the last errors to reach their clients
 )
 
 // Blame says whether a request may have caused the server's exit.
@@ -193,7 +193,7 @@ func (g *Gateway) Close(ctx context.Context) error {
 	}
 	g.gate.current().sever()
 
-	last, cancel := context.WithTimeout(context.WithoutCancel(ctx), farewell)
+	last, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastErrorsTimeout)
 	defer cancel()
 	if g.server.Shutdown(last) != nil {
 		return errors.Join(err, g.server.Close())

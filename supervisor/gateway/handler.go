@@ -22,9 +22,9 @@ func (g *Gateway) handle(w http.ResponseWriter, r *http.Request) {
 		x.serveOwn(own)
 		return
 	}
-	if x.ticket.guest && (r.ContentLength > smallBody || r.ContentLength < 0) {
+	if x.ticket.keyless && (r.ContentLength > smallBody || r.ContentLength < 0) {
 		x.route.public = false // without a key, nothing gets room in the spools
-		x.standIn(g.gate.presentPhase())
+		x.answerForServer(g.gate.presentPhase())
 		return
 	}
 	var err error
@@ -35,7 +35,7 @@ func (g *Gateway) handle(w http.ResponseWriter, r *http.Request) {
 	defer x.body.discard()
 	x.ticket.oversize = x.body.rest != nil
 
-	if x.route.kind == health || x.barred() {
+	if x.route.kind == health || x.unauthorized() {
 		x.ticket.kind = lookup // whatever it asks for, the server does no work
 		x.serveAtOnce()
 	} else {
@@ -43,8 +43,8 @@ func (g *Gateway) handle(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// barred reports whether the server is sure to answer 401.
-func (x *exchange) barred() bool { return x.ticket.guest && !x.route.public }
+// unauthorized reports whether the server is sure to answer 401.
+func (x *exchange) unauthorized() bool { return x.ticket.keyless && !x.route.public }
 
 func (x *exchange) serveOwn(own http.Handler) {
 	if refusal := x.front.guard(x.request); refusal != nil {
@@ -61,7 +61,7 @@ func (x *exchange) serveOwn(own http.Handler) {
 func (x *exchange) serveAtOnce() {
 	server, phase := x.gate.tryEnter(&x.ticket, serving)
 	if server != nil {
-		err := x.glance(server)
+		err := x.deliverQuickly(server)
 		if err == nil {
 			return
 		}
@@ -70,15 +70,15 @@ func (x *exchange) serveAtOnce() {
 		}
 		phase = holding
 	}
-	x.standIn(phase)
+	x.answerForServer(phase)
 }
 
-// standIn says what the server would say to a health check or a bad key.
-func (x *exchange) standIn(phase phase) {
+// answerForServer says what the server would say to a health check or a bad key.
+func (x *exchange) answerForServer(phase phase) {
 	switch {
 	case phase == loading:
 		x.fail(errLoading)
-	case x.barred():
+	case x.unauthorized():
 		x.fail(errBadKey)
 	case phase == closed:
 		x.fail(errStopping)
@@ -93,7 +93,7 @@ func (x *exchange) standIn(phase phase) {
 // page of its own for browsers, and knows its CORS rules.
 func (x *exchange) serveLoading() {
 	if x.route.kind == page {
-		if server, _ := x.gate.tryEnter(&x.ticket, loading); server != nil && x.glance(server) == nil {
+		if server, _ := x.gate.tryEnter(&x.ticket, loading); server != nil && x.deliverQuickly(server) == nil {
 			return
 		}
 	}
@@ -109,15 +109,15 @@ func (x *exchange) serveLoading() {
 	x.answer(http.StatusOK, "")
 }
 
-// glance delivers an admitted request that cannot wait long for its answer.
-func (x *exchange) glance(server *upstream) error {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(x.request.Context()), glanceTimeout)
+// deliverQuickly delivers an admitted request that cannot wait long for its answer.
+func (x *exchange) deliverQuickly(server *upstream) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(x.request.Context()), quickTimeout)
 	defer cancel()
 	return x.deliver(ctx, server)
 }
 
 func (x *exchange) answer(status int, body string) {
-	impersonate(x.client.w, x.request)
+	addServerHeaders(x.client.w, x.request)
 	x.client.status = status
 	writeJSON(x.client.w, status, []byte(body))
 }
@@ -126,7 +126,7 @@ func (x *exchange) answer(status int, body string) {
 func (x *exchange) fail(e *apiError) {
 	switch {
 	case x.client.status == 0:
-		impersonate(x.client.w, x.request)
+		addServerHeaders(x.client.w, x.request)
 		x.client.status = e.Code
 		e.write(x.client.w)
 	case x.streaming:

@@ -14,7 +14,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"github.com/stretchr/testify/require"
 
-	"llama-warden/internal/llama"
+	"llama-warden/llama"
 	"llama-warden/test/rig"
 )
 

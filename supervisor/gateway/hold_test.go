@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/semaphore"
 
-	"llama-warden/internal/llama"
+	"llama-warden/llama"
 )
 
 const chat = "POST /v1/chat/completions"
@@ -110,14 +110,14 @@ func TestGuestsAndSlowSendersTakeNoPlaces(t *testing.T) {
 	s.send(chat, strings.Repeat("x", 100_000), "Authorization: Bearer wrong")().isError(t, errBadKey)
 	s.dial("POST /completion HTTP/1.1\r\nHost: x\r\nX-Api-Key: first\r\nContent-Length: 100000000\r\n\r\n{")
 
-	for range maxWaitingGuests {
+	for range maxWaitingKeyless {
 		s.dial("GET /v1/models HTTP/1.1\r\nHost: x\r\n\r\n")
 	}
-	s.awaitHeld(maxWaitingGuests)
+	s.awaitHeld(maxWaitingKeyless)
 	s.send("GET /v1/models", "")().isError(t, errQueueFull)
 
 	s.send(chat, "{}", "Authorization: Bearer second")
-	s.awaitHeld(maxWaitingGuests + 1)
+	s.awaitHeld(maxWaitingKeyless + 1)
 	assert.True(t, s.spools.files.TryAcquire(fileBudget-1), "only bytes that arrived take room")
 }
 

@@ -12,7 +12,7 @@ import (
 	"sync/atomic"
 	"syscall"
 
-	"llama-warden/internal/llama"
+	"llama-warden/llama"
 )
 
 // Listen binds the address that llama-server would have bound. When another

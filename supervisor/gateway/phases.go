@@ -93,8 +93,8 @@ func (g *gate) presentPhase() phase {
 	return g.phase
 }
 
-// census fills in the gate's part of an Activity.
-func (g *gate) census() Activity {
+// activity fills in the gate's part of an Activity.
+func (g *gate) activity() Activity {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	a := Activity{Held: len(g.queue), LastActive: g.lastActive, Unreachable: g.unreachable}

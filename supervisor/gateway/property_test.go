@@ -60,7 +60,7 @@ func TestGateInvariants(t *testing.T) {
 		t.Repeat(map[string]func(*rapid.T){
 			"arrive": func(t *rapid.T) {
 				next := &ticket{kind: rapid.SampledFrom([]kind{inference, utility, lookup, page}).Draw(t, "kind")}
-				next.guest = next.kind == page
+				next.keyless = next.kind == page
 				tickets = append(tickets, next)
 				if server, _ := g.tryEnter(next, serving); server == nil {
 					_ = g.enqueue(next)
@@ -90,11 +90,11 @@ func checkGate(t *rapid.T, g *gate, flying []*ticket) {
 	for _, q := range g.queue {
 		waiting.add(q, 1)
 		require.Less(t, q.deaths, maxDeaths)
-		require.Less(t, q.strikes, maxStrikes)
+		require.Less(t, q.suspicions, maxSuspicions)
 	}
 	require.Equal(t, []headcount{inFlight, waiting}, []headcount{g.flying, g.waiting})
 	require.LessOrEqual(t, len(flying), g.limit)
-	if slices.ContainsFunc(flying, func(f *ticket) bool { return f.strikes > 0 }) {
+	if slices.ContainsFunc(flying, func(f *ticket) bool { return f.suspicions > 0 }) {
 		require.Equal(t, 1, inFlight.risky, "a suspect runs alone")
 	}
 	if g.phase == serving && len(flying) == 0 {

@@ -15,7 +15,7 @@ var computeError = []byte(`"message":"Compute error."`)
 const errorSize = 1024
 
 // relay passes r on to the client. After an error, the client has seen nothing
-// that a replay would repeat unless x.spoke is set.
+// that a replay would repeat unless x.outputSent is set.
 func (x *exchange) relay(ctx context.Context, r *reply) error {
 	isStream := r.StatusCode == http.StatusOK && strings.HasPrefix(r.Header.Get("Content-Type"), "text/event-stream")
 	switch {
@@ -24,7 +24,7 @@ func (x *exchange) relay(ctx context.Context, r *reply) error {
 	case r.ContentLength < 0 && (isStream || x.endpoint == "/cors-proxy"):
 		x.client.writeHead(r, x.request.Close)
 		x.client.flush()
-		return x.speak(r.Body)
+		return x.copyOut(r.Body)
 	}
 	return x.relayWhole(ctx, r)
 }
@@ -63,12 +63,12 @@ func (x *exchange) relayWhole(ctx context.Context, r *reply) error {
 		return nil
 	}
 	x.client.writeHead(r, x.request.Close)
-	return x.speak(answer.all())
+	return x.copyOut(answer.all())
 }
 
-// speak copies body to the client as it comes.
-func (x *exchange) speak(body io.Reader) error {
-	x.spoke = true
+// copyOut copies body to the client as it comes.
+func (x *exchange) copyOut(body io.Reader) error {
+	x.outputSent = true
 	buf := blocks.Get().(*block)
 	defer blocks.Put(buf)
 	_, err := io.CopyBuffer(&x.client, body, buf[:])

@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"llama-warden/internal/llama"
+	"llama-warden/llama"
 )
 
 // digest keeps a mismatch of large bodies readable.
@@ -195,17 +195,17 @@ func TestAKillerIsConvictedAndTheInnocentAreAnswered(t *testing.T) {
 	c.ok("1")
 	before().is(t, http.StatusOK, "1")
 
-	for range maxStrikes - 1 {
+	for range maxSuspicions - 1 {
 		require.Equal(t, "killer", s.next().body)
 		require.Equal(t, 2, s.Activity().Held)
 		s.restart(Suspect, 3)
 	}
-	killer().isError(t, errConvicted)
+	killer().isError(t, errFatalRequest)
 	s.next().ok("2")
 	after().is(t, http.StatusOK, "2")
 	s.next().ok("3")
 	newcomer().is(t, http.StatusOK, "3")
-	assert.EqualValues(t, 1, s.Activity().Convicted)
+	assert.EqualValues(t, 1, s.Activity().Fatal)
 }
 
 func TestBlamelessDeathsConvictNobodyButEnd(t *testing.T) {
@@ -217,8 +217,8 @@ func TestBlamelessDeathsConvictNobodyButEnd(t *testing.T) {
 		s.kill()
 		s.start() // often before the request is back in the queue
 	}
-	answer().isError(t, errUnlucky)
-	assert.Zero(t, s.Activity().Convicted)
+	answer().isError(t, errTooManyDeaths)
+	assert.Zero(t, s.Activity().Fatal)
 }
 
 func TestComputeErrorsAreCountedInARow(t *testing.T) {

@@ -16,13 +16,13 @@ var (
 	errModelAbsent = errors.New("the router cannot connect to the model")
 )
 
-// routerExcuse matches what a router appends to an answer, whatever its status,
+// routerError matches what a router appends to an answer, whatever its status,
 // when the child fails it. No JSON value and no whole event ends like that.
-var routerExcuse = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`proxy error: ([A-Za-z ]+)\z`) })
+var routerError = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`proxy error: ([A-Za-z ]+)\z`) })
 
 // routerFailure returns the failure that the end of an answer admits to, if any.
 func routerFailure(tail []byte) error {
-	switch excuse := routerExcuse().FindSubmatch(tail); {
+	switch excuse := routerError().FindSubmatch(tail); {
 	case excuse == nil:
 		return nil
 	case string(excuse[1]) == "Could not establish connection":

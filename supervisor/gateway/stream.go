@@ -64,9 +64,9 @@ func (x *exchange) observe(events []byte) {
 			continue
 		}
 		x.tally.progress.Add(1)
-		if !x.spoke && !bytes.Contains(event, promptProgress) {
-			x.spoke = true
-			x.gate.acquit(&x.ticket)
+		if !x.outputSent && !bytes.Contains(event, promptProgress) {
+			x.outputSent = true
+			x.gate.endIsolation(&x.ticket)
 		}
 	}
 }

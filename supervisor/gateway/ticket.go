@@ -6,7 +6,7 @@ import "sync/atomic"
 // in flight, only the gate changes it, under the gate's lock.
 type ticket struct {
 	kind     kind
-	guest    bool // has no valid key
+	keyless  bool // has no valid key
 	oversize bool // its body is not stored, so it cannot be held
 	tokens   int  // a guess at the prompt's length
 
@@ -15,28 +15,28 @@ type ticket struct {
 	server  *upstream     // ...for this server,
 	refusal *apiError     // ...or with this error
 
-	lostTo          *upstream // a server that died under it and is not yet diagnosed
-	deaths, strikes int
-	alone           bool // must share the server with no other risky request
+	lostTo             *upstream // a server that died under it and is not yet diagnosed
+	deaths, suspicions int
+	alone              bool // must share the server with no other risky request
 
 	onClient atomic.Bool // it waits for its client, not for the server
 }
 
 // judge records the death of a server that had the request, and returns the
-// reason to give the request up, if there is one. After its first strike a
-// request runs alone, so the further strikes that convict it are its own.
+// reason to give the request up, if there is one. After its first suspicion a
+// request runs alone, so the further suspicions that end it are its own.
 func (t *ticket) judge(blame Blame) *apiError {
 	t.lostTo = nil
 	t.deaths++
 	if blame == Suspect && t.kind.risky() {
-		t.strikes++
+		t.suspicions++
 	}
-	t.alone = t.kind.risky() && (t.strikes > 0 || t.deaths >= aloneAfter)
+	t.alone = t.kind.risky() && (t.suspicions > 0 || t.deaths >= aloneAfter)
 	switch {
-	case t.strikes >= maxStrikes:
-		return errConvicted
+	case t.suspicions >= maxSuspicions:
+		return errFatalRequest
 	case t.deaths >= maxDeaths:
-		return errUnlucky
+		return errTooManyDeaths
 	}
 	return nil
 }

@@ -15,7 +15,7 @@ func (g *Gateway) watch(ctx context.Context) {
 	for {
 		select {
 		case <-ticker.C:
-			if g.gate.census().InFlight > 0 {
+			if g.gate.activity().InFlight > 0 {
 				g.knock()
 			}
 		case <-ctx.Done():

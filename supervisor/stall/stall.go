@@ -8,7 +8,7 @@ package stall
 import (
 	"time"
 
-	"llama-warden/supervisor/probe"
+	"llama-warden/internal/llamaapi"
 )
 
 const (
@@ -59,7 +59,7 @@ func (w *Watch) ShouldAsk(now time.Time, timeout time.Duration) bool {
 }
 
 // Answered takes the decode loop's answer.
-func (w *Watch) Answered(now time.Time, pulse probe.Pulse) {
+func (w *Watch) Answered(now time.Time, pulse llamaapi.Pulse) {
 	w.stuck = w.AnswersWhileDecoding && pulse.Working && pulse.Counters == w.counters
 	w.idle = !pulse.Working && !pulse.Asleep
 	w.asking, w.counters = false, pulse.Counters

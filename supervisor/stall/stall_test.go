@@ -6,7 +6,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"llama-warden/supervisor/probe"
+	"llama-warden/internal/llamaapi"
 	"llama-warden/supervisor/stall"
 )
 
@@ -17,7 +17,7 @@ type scene struct {
 	busy                 func(second int) bool
 	signs                func(second int) uint64
 	// answer is what a question that is open at this second gets, if anything.
-	answer func(second int) (probe.Pulse, bool)
+	answer func(second int) (llamaapi.Pulse, bool)
 }
 
 // hungAt plays an hour, and returns the second at which the server is called hung, or -1.
@@ -42,12 +42,12 @@ func TestHungOrSlow(t *testing.T) {
 	var (
 		always   = func(int) bool { return true }
 		silent   = func(int) uint64 { return 0 }
-		never    = func(int) (probe.Pulse, bool) { return probe.Pulse{}, false }
-		frozen   = func(int) (probe.Pulse, bool) { return probe.Pulse{Working: true, Counters: 7}, true }
-		idle     = func(int) (probe.Pulse, bool) { return probe.Pulse{Counters: 7}, true }
-		asleep   = func(int) (probe.Pulse, bool) { return probe.Pulse{Asleep: true}, true }
-		counting = func(second int) (probe.Pulse, bool) {
-			return probe.Pulse{Working: true, Counters: uint64(second)}, true
+		never    = func(int) (llamaapi.Pulse, bool) { return llamaapi.Pulse{}, false }
+		frozen   = func(int) (llamaapi.Pulse, bool) { return llamaapi.Pulse{Working: true, Counters: 7}, true }
+		idle     = func(int) (llamaapi.Pulse, bool) { return llamaapi.Pulse{Counters: 7}, true }
+		asleep   = func(int) (llamaapi.Pulse, bool) { return llamaapi.Pulse{Asleep: true}, true }
+		counting = func(second int) (llamaapi.Pulse, bool) {
+			return llamaapi.Pulse{Working: true, Counters: uint64(second)}, true
 		}
 		timeout = 8 * time.Second
 	)
@@ -66,7 +66,7 @@ func TestHungOrSlow(t *testing.T) {
 		"a slow wake-up":                 {scene{true, timeout, always, silent, asleep}, -1},
 		"the default timeout":            {scene{false, 0, always, silent, never}, 600},
 		"the default after a batch of 100 s": {
-			scene{false, 0, always, silent, func(s int) (probe.Pulse, bool) { return probe.Pulse{Working: true}, s == 100 }}, 1100,
+			scene{false, 0, always, silent, func(s int) (llamaapi.Pulse, bool) { return llamaapi.Pulse{Working: true}, s == 100 }}, 1100,
 		},
 	} {
 		assert.Equal(t, test.want, test.hungAt(), name)

@@ -7,8 +7,8 @@ import (
 	"cmp"
 	"slices"
 
-	"llama-warden/internal/bytesize"
 	"llama-warden/internal/gpu"
+	"llama-warden/llama/bytesize"
 )
 
 const (

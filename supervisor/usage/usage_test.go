@@ -5,8 +5,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"llama-warden/internal/bytesize"
 	"llama-warden/internal/gpu"
+	"llama-warden/llama/bytesize"
 	"llama-warden/supervisor/usage"
 )
 

@@ -12,9 +12,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"llama-warden/estimator"
-	"llama-warden/internal/bytesize"
-	"llama-warden/internal/llama"
-	"llama-warden/internal/survey"
+	"llama-warden/llama"
+	"llama-warden/llama/bytesize"
+	"llama-warden/supervisor/survey"
 	"llama-warden/test/rig"
 )
 

@@ -14,8 +14,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"llama-warden/internal/bytesize"
-	"llama-warden/internal/gguf"
+	"llama-warden/llama/bytesize"
+	"llama-warden/llama/gguf"
 	"llama-warden/test/rig"
 )
 

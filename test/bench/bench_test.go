@@ -20,7 +20,7 @@ import (
 	"github.com/prometheus/procfs"
 	"github.com/stretchr/testify/require"
 
-	"llama-warden/internal/bytesize"
+	"llama-warden/llama/bytesize"
 	"llama-warden/test/operator"
 	"llama-warden/test/rig"
 )

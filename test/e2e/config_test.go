@@ -14,7 +14,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"llama-warden/internal/status"
+	"llama-warden/logparse/diagnosis"
+	"llama-warden/supervisor/status"
 	"llama-warden/test/operator"
 	"llama-warden/test/rig"
 )
@@ -50,7 +51,7 @@ func TestEditsOfTheConfigFile(t *testing.T) {
 
 	s = edit(strings.Replace(initial, "1024", "2048", 1))
 	assert.Equal(t, 2048, s.Context)
-	assert.Equal(t, operator.Restarts{status.Reload: 1}, s.Restarts)
+	assert.Equal(t, operator.Restarts{diagnosis.Reload: 1}, s.Restarts)
 
 	// Only the server can tell that this one is wrong.
 	s = edit(initial + "- --chat-template\n- '{%'\n")

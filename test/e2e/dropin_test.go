@@ -18,7 +18,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"llama-warden/internal/status"
+	"llama-warden/logparse/diagnosis"
+	"llama-warden/supervisor/status"
 	"llama-warden/test/operator"
 	"llama-warden/test/rig"
 )
@@ -209,7 +210,7 @@ func TestAModelIsEstimatedOnceItHasBeenDownloaded(t *testing.T) {
 	s := w.AwaitServing()
 	require.NotNil(t, s.Devices[0].Predicted)
 	require.NoError(t, w.Fill(), "with --fit's own choice this prompt aborts the server")
-	assert.Equal(t, operator.Restarts{status.Replan: 1}, w.Restarts())
+	assert.Equal(t, operator.Restarts{diagnosis.Replan: 1}, w.Restarts())
 }
 
 func TestSecretsAppearNowhere(t *testing.T) {

@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"llama-warden/supervisor/diagnosis"
+	"llama-warden/logparse/diagnosis"
 	"llama-warden/test/operator"
 	"llama-warden/test/rig"
 )

@@ -13,8 +13,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 
-	"llama-warden/internal/status"
-	"llama-warden/supervisor/diagnosis"
+	"llama-warden/logparse/diagnosis"
+	"llama-warden/supervisor/status"
 	"llama-warden/test/operator"
 	"llama-warden/test/rig"
 )
@@ -49,7 +49,7 @@ func TestANeighbourDegradesTheServerUntilItLeaves(t *testing.T) {
 			s := w.AwaitStatus("it was restored", func(s status.Snapshot) bool { return s.State == status.Serving && !s.Degraded })
 			assert.NoError(t, stop())
 			assert.Equal(t, asked, s.Running)
-			assert.Equal(t, operator.Restarts{diagnosis.OOMRuntime: 1, status.Restore: 1}, s.Restarts)
+			assert.Equal(t, operator.Restarts{diagnosis.OOMRuntime: 1, diagnosis.Restore: 1}, s.Restarts)
 			code, _ = w.Command("status")
 			assert.Equal(t, 0, code)
 		})
@@ -102,7 +102,7 @@ func TestDriverCostsThatWereNotForeseenAreLearnedBeforeReady(t *testing.T) {
 	sim := rig.NewSim(t, rig.RTX3060)
 	sim.Set("cublas_mib", 700)
 	flags := "-fa off --warden-state-dir " + t.TempDir()
-	for _, want := range []operator.Restarts{{status.Replan: 1}, {}} {
+	for _, want := range []operator.Restarts{{diagnosis.Replan: 1}, {}} {
 		w := operator.Serve(t, sim.Env(), rig.CUDA7880, large, flags)
 		require.NoError(t, w.Fill())
 		s := w.Status()

@@ -61,7 +61,7 @@ import (
 	"fmt"
 	"strings"
 
-	"llama-warden/internal/bytesize"
+	"llama-warden/llama/bytesize"
 )
 
 // device is a card as CUDA's driver API sees it.

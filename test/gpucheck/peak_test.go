@@ -14,8 +14,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/tidwall/gjson"
 
-	"llama-warden/internal/bytesize"
-	"llama-warden/internal/gpu"
+	"llama-warden/internal/nvml"
+	"llama-warden/llama/bytesize"
 	"llama-warden/test/rig"
 )
 
@@ -58,7 +58,7 @@ func checkPeak(t *testing.T) {
 
 func freeByUUID(t *testing.T) map[string]bytesize.Bytes {
 	t.Helper()
-	monitor := gpu.NewMonitor(*warden)
+	monitor := nvml.NewMonitor(*warden)
 	defer monitor.Close()
 	sample, err := monitor.Sample(t.Context())
 	require.NoError(t, err)

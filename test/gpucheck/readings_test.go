@@ -14,8 +14,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"llama-warden/internal/bytesize"
 	"llama-warden/internal/gpu"
+	"llama-warden/internal/nvml"
+	"llama-warden/llama/bytesize"
 )
 
 // nvidia-smi rounds to MiB, and the driver to pages of 2 MiB with page tables beside them.
@@ -31,14 +32,14 @@ func (r reading) String() string {
 func checkReadings(t *testing.T) {
 	devices, err := cudaDevices()
 	require.NoError(t, err)
-	monitor := gpu.NewMonitor(*warden)
+	monitor := nvml.NewMonitor(*warden)
 	t.Cleanup(monitor.Close)
 	for i, d := range devices {
 		t.Run(fmt.Sprintf("CUDA%d", i), func(t *testing.T) { checkCard(t, monitor, d) })
 	}
 }
 
-func checkCard(t *testing.T, monitor *gpu.Monitor, d device) {
+func checkCard(t *testing.T, monitor *nvml.Monitor, d device) {
 	card, driver := sampleCard(t, monitor, d)
 	t.Logf("%s at %s, driver %s, which reserves %s", card.Name, card.PCI, driver, card.Reserved)
 
@@ -64,7 +65,7 @@ func checkCard(t *testing.T, monitor *gpu.Monitor, d device) {
 }
 
 // compare returns the warden's reading once nvidia-smi agrees. It tries again, since another program may move between the two.
-func compare(t *testing.T, monitor *gpu.Monitor, d device, stage string) reading {
+func compare(t *testing.T, monitor *nvml.Monitor, d device, stage string) reading {
 	t.Helper()
 	var ours, theirs reading
 	for range 10 {
@@ -88,7 +89,7 @@ func (r reading) near(other reading) bool {
 	return float64(max(slices.Max(gaps), -slices.Min(gaps))) <= tolerance
 }
 
-func sampleCard(t *testing.T, monitor *gpu.Monitor, d device) (card gpu.Card, driver string) {
+func sampleCard(t *testing.T, monitor *nvml.Monitor, d device) (card gpu.Card, driver string) {
 	t.Helper()
 	sample, err := monitor.Sample(t.Context())
 	require.NoError(t, err)

@@ -13,8 +13,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"llama-warden/internal/status"
-	"llama-warden/supervisor/diagnosis"
+	"llama-warden/logparse/diagnosis"
+	"llama-warden/supervisor/status"
 	"llama-warden/test/rig"
 )
 

@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"llama-warden/internal/bytesize"
+	"llama-warden/llama/bytesize"
 	"llama-warden/test/rig"
 )
 

@@ -2,6 +2,7 @@ package parity
 
 import (
 	"context"
+	"io"
 	"net/http"
 	"strings"
 	"sync"
@@ -72,19 +73,6 @@ func TestEightClientsOutliveFiveKills(t *testing.T) {
 	assert.Zero(t, s.metric("degraded"))
 	s.awaitMetric("streams_cut_total", int(cut.Load()))
 	s.awaitMetric("restarts_total", 5)
-}
-
-// b6800 sends a stream's head before it has processed the prompt.
-func TestAStreamKilledInItsPromptIsReplayed(t *testing.T) {
-	t.Parallel()
-	s := wrapped(t, rig.CUDA6800, tiny(t)...)
-	s.AwaitReady()
-	s.sim.Set("hang", 1)
-	stream := openAI(s).Chat.Completions.NewStreaming(t.Context(), chatParams(4)) // returns with the head
-	s.kill(0)
-	s.sim.Set("hang", 0)
-	require.NoError(t, finish(stream))
-	s.awaitMetric("requests_replayed_total", 1)
 }
 
 // After SIGTERM, this build neither answers a plain request nor exits.
@@ -159,8 +147,11 @@ func TestRouter(t *testing.T) {
 	// First the model's own server dies, which this router never notices, and then the router.
 	for _, victim := range []int{1, 0} {
 		s.sim.Set("sync_delay_us", 2000)
-		stream := openAI(s).Chat.Completions.NewStreaming(t.Context(), chatParams(1000))
-		require.True(t, stream.Next(), stream.Err())
+		stream, err := http.Post(s.URL+chatPath, "application/json", strings.NewReader(chat(1000, true)))
+		require.NoError(t, err)
+		defer stream.Body.Close()
+		_, err = stream.Body.Read(make([]byte, 1))
+		require.NoError(t, err)
 		s.sim.Set("hang", 1)
 		plain := s.postLater(chatPath, chat(4, false))
 		s.awaitMetric("requests_in_flight", 2)
@@ -168,7 +159,9 @@ func TestRouter(t *testing.T) {
 		s.sim.Set("sync_delay_us", 0)
 		s.sim.Set("hang", 0)
 
-		require.ErrorContains(t, finish(stream), "incomplete")
+		events, err := io.ReadAll(stream.Body)
+		require.NoError(t, err)
+		require.Contains(t, lastEvent(string(events)), "incomplete")
 		got := plain()
 		require.Equal(t, http.StatusOK, got.status, got.body)
 	}

@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/tidwall/gjson"
 
-	"llama-warden/internal/bytesize"
+	"llama-warden/llama/bytesize"
 	"llama-warden/test/rig"
 )
 

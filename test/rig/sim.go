@@ -14,7 +14,7 @@ import (
 	"github.com/google/renameio/v2"
 	"github.com/stretchr/testify/require"
 
-	"llama-warden/internal/bytesize"
+	"llama-warden/llama/bytesize"
 )
 
 // Cards for NewSim: total MiB, MiB that the driver reserves, compute capability, name.

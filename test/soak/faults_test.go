@@ -8,9 +8,9 @@ import (
 	"github.com/google/renameio/v2"
 	"github.com/stretchr/testify/require"
 
-	"llama-warden/internal/bytesize"
-	"llama-warden/internal/status"
-	"llama-warden/supervisor/diagnosis"
+	"llama-warden/llama/bytesize"
+	"llama-warden/logparse/diagnosis"
+	"llama-warden/supervisor/status"
 )
 
 // CUDA graphs are left out of allow, because turning them off after repeated leaks is for good.

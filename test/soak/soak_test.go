@@ -16,9 +16,9 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 
-	"llama-warden/internal/bytesize"
 	"llama-warden/internal/hostmem"
-	"llama-warden/internal/status"
+	"llama-warden/llama/bytesize"
+	"llama-warden/supervisor/status"
 	"llama-warden/test/operator"
 	"llama-warden/test/rig"
 )

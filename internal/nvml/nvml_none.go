@@ -1,0 +1,16 @@
+//go:build !cgo
+
+package nvml
+
+import "llama-warden/internal/gpu"
+
+const haveNVML = false
+
+type driver struct{}
+
+func openDriver() (*driver, *failure) {
+	return nil, &failure{Reason: "built without cgo", NoLibrary: true}
+}
+
+func (*driver) identities() gpu.Sample { return gpu.Sample{} }
+func (*driver) sample() Sample         { return gpu.Sample{} }

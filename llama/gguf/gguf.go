@@ -1,0 +1,103 @@
+// Package gguf reads the header of a GGUF model: its metadata and the shape of every tensor.
+//
+// gguf-parser-go is not used because a supervisor must tell a damaged file from one that is
+// newer than itself. That library reports both alike, fails on a tensor type it does not know,
+// can run for many seconds on a header with absurd counts, and is slow without mmap.
+package gguf
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"strings"
+	"syscall"
+
+	"llama-warden/llama/bytesize"
+)
+
+// ErrDamaged marks a file that no build of llama.cpp will load.
+var ErrDamaged = errors.New("damaged model")
+
+func damaged(format string, args ...any) error {
+	return fmt.Errorf("%w: %s", ErrDamaged, fmt.Sprintf(format, args...))
+}
+
+// File is the header of a model, over all of its shards.
+type File struct {
+	Path     string // the first shard
+	Metadata Metadata
+	Tensors  []Tensor
+}
+
+// Tensor is one weight.
+type Tensor struct {
+	Name  string
+	Type  Type
+	Shape [4]int64 // row length first; unused dimensions are 1
+	Size  bytesize.Bytes
+}
+
+// Read reads the header of the model at path and of its other shards.
+//
+// The error matches fs.ErrNotExist if a file is missing and ErrDamaged if one is certainly
+// broken. Any other error means only that this package cannot read the file.
+func Read(path string) (*File, error) {
+	allowed := newAllowance()
+	file, err := readShard(path, allowed)
+	if err != nil {
+		return nil, err
+	}
+	file.Path = path
+	count := file.Metadata.Int("split.count", 1)
+	if count <= 1 {
+		return file, nil
+	}
+	if index := file.Metadata.Int("split.no", 0); index != 0 {
+		return nil, fmt.Errorf("%s: %w", path, damaged("this is shard %d of %d; name the first one", index+1, count))
+	}
+	stem, ok := strings.CutSuffix(path, shardSuffix(1, count))
+	if !ok {
+		return nil, fmt.Errorf("%s: %w", path, damaged("the name of the first shard must end in %s", shardSuffix(1, count)))
+	}
+	for n := int64(2); n <= count; n++ {
+		shard, err := readShard(stem+shardSuffix(n, count), allowed)
+		if errors.Is(err, fs.ErrNotExist) {
+			return nil, fmt.Errorf("shard %d of %d is missing: %w", n, count, err)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("shard %d of %d: %w", n, count, err)
+		}
+		file.Tensors = append(file.Tensors, shard.Tensors...)
+	}
+	if want := file.Metadata.Int("split.tensors.count", int64(len(file.Tensors))); want != int64(len(file.Tensors)) {
+		return nil, fmt.Errorf("%s: %w", path, damaged("its shards hold %d tensors, not %d", len(file.Tensors), want))
+	}
+	return file, nil
+}
+
+func shardSuffix(n, count int64) string { return fmt.Sprintf("-%05d-of-%05d.gguf", n, count) }
+
+func readShard(path string, allowed *allowance) (*File, error) {
+	// Without O_NONBLOCK, opening a named pipe would wait for a writer.
+	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	info, err := f.Stat()
+	if err != nil {
+		return nil, err
+	}
+	switch {
+	case info.IsDir():
+		return nil, fmt.Errorf("%s: %w", path, damaged("it is a directory, not a GGUF file"))
+	case !info.Mode().IsRegular():
+		return nil, fmt.Errorf("%s is not a regular file", path)
+	}
+	file, err := parse(f, info.Size(), allowed)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return file, nil
+}

@@ -1,0 +1,116 @@
+package memwatch
+
+import (
+	"llama-warden/estimator/planner"
+	"llama-warden/internal/gpu"
+	"llama-warden/llama/bytesize"
+	"llama-warden/logparse"
+	"llama-warden/supervisor/drift"
+	"llama-warden/supervisor/usage"
+)
+
+const (
+	// firstUse covers the cuBLAS handle and the kernels that the driver loads when they are first needed.
+	firstUse = 64 * bytesize.MiB
+	// heapSlack covers request bodies, sampling buffers and what malloc keeps of them.
+	heapSlack = 256 * bytesize.MiB
+	// unbounded is the ceiling on growth with depth where no sure estimate sets one.
+	unbounded = bytesize.TiB
+)
+
+// Server is the server at the moment of a sample.
+type Server struct {
+	Ready bool
+	Busy  bool // it has worked since the previous sample
+	Owns  func(pid int) bool
+	Log   *logparse.Summary
+	// Anonymous is its host memory, or zero if that could not be read.
+	Anonymous bytesize.Bytes
+}
+
+// Observe takes in a sample of a server that was alive throughout.
+func (w *Watch) Observe(fresh Sample, s Server, policy planner.Policy) {
+	if !fresh.At.After(w.latest.At) {
+		return
+	}
+	asleep, wakes := s.Log.Sleeps()
+	router := w.plan.Launch.Service.Router // its models come and go, so it is always loading and has no drift
+	seen := usage.Server{
+		Owns: s.Owns, Busy: s.Busy,
+		Loading: !s.Ready || asleep || wakes != w.wakes || s.Log.Phase() == logparse.Loading || router,
+	}
+	w.latest, w.wakes = fresh, wakes
+	w.kills.observe(fresh)
+	w.climb(s)
+
+	buffers := s.Log.Buffers()
+	for _, d := range w.devices {
+		for _, b := range buffers {
+			if b.Device == d.Device.Name {
+				d.logged = b.Model + b.KV + b.Compute
+			}
+		}
+		w.meter(d, seen)
+	}
+	w.host.used, w.host.known = s.Anonymous, s.Anonymous > 0 && fresh.Host != nil
+	if s.Ready && !router {
+		w.track(policy)
+	}
+}
+
+// climb works out how far the pools have had reason to grow.
+func (w *Watch) climb(s Server) {
+	depth, known := s.Log.Depth(w.spec.UnifiedKV)
+	switch {
+	case !s.Ready:
+		depth = w.warmed
+	case !known:
+		depth = max(w.plan.Footprint.Context, w.spec.Context) // any growth up to the peak may be healthy
+	}
+	if depth = max(depth, w.warmed); depth <= w.depth {
+		return
+	}
+	w.depth = depth
+	if w.estimator != nil {
+		for i, scratch := range w.estimator.Scratch(w.spec, w.machine, depth) {
+			w.devices[i].staircase = scratch
+		}
+	}
+}
+
+func (w *Watch) meter(d *device, seen usage.Server) {
+	card, known := w.latest.Card(d.Device.UUID)
+	if d.known = known; !known {
+		return
+	}
+	if w.meters[card.UUID] == nil {
+		w.meters[card.UUID] = usage.NewMeter(gpu.Card{})
+	}
+	seen.Expected = max(d.Peak()-d.toCome(), d.logged)
+	d.card, d.share = card, w.meters[card.UUID].Observe(card, seen)
+	d.used = d.share.Used
+}
+
+// track updates the drift.
+func (w *Watch) track(policy planner.Policy) {
+	for _, d := range w.devices {
+		if !d.known || d.used == 0 {
+			continue
+		}
+		reading := drift.Reading{
+			At: w.latest.At, Used: d.used, Room: policy.Available(d.vacated()) - d.used - d.toCome(),
+			Staircase: d.staircase, Ceiling: unbounded, Depth: w.depth,
+		}
+		if w.asPlanned && len(w.plan.Footprint.Doubts) == 0 {
+			reading.Ceiling = d.staircase + d.staircase/4 + firstUse
+		}
+		d.drift = new(d.tracker.Observe(reading))
+	}
+	if w.host.known && w.estimator != nil {
+		// Buffers in RAM count only once they are touched, and the caches fill in their own time.
+		predicted := w.plan.Footprint.Host
+		w.host.drift = new(w.host.tracker.Observe(drift.Reading{
+			At: w.latest.At, Used: w.host.used, Room: w.latest.Host.Available, Staircase: predicted.Peak() - predicted.Base + heapSlack,
+		}))
+	}
+}

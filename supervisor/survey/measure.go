@@ -1,0 +1,109 @@
+package survey
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"llama-warden/estimator"
+	"llama-warden/internal/gpu"
+	"llama-warden/llama"
+	"llama-warden/llama/bytesize"
+	"llama-warden/logparse"
+)
+
+// NVML reads free memory with no context on the card, and --list-devices reads
+// it from inside one, so their difference is what a context costs.
+const (
+	maxContext  = 2 * bytesize.GiB  // a larger difference is a neighbour, or the wrong card
+	jitter      = 16 * bytesize.MiB // a desktop moves this much at any time
+	maxListings = 4
+)
+
+// measure lists the server's devices, joins them to cards, and finds what a
+// context costs on each. A neighbour may move meanwhile, so a cost counts only
+// when two listings agree on it. It also returns the last sample.
+func (s *Surveyor) measure(ctx context.Context, l llama.Launch, before gpu.Sample) (listing, gpu.Sample) {
+	var earlier []listed
+	for attempt := 1; ; attempt++ {
+		result := listDevices(ctx, l)
+		if !result.usesCUDA {
+			return result, before
+		}
+		after := s.sample(ctx)
+		joinCards(result.devices, l.Env, before, after)
+		unsettled := false
+		for i := range result.devices {
+			d := &result.devices[i]
+			if cost, steady := d.contextCost(d.UUID, before, after); steady {
+				d.Context = cost
+				earlier = append(earlier, *d)
+			}
+			d.Context, d.Measured = agreedCost(earlier, d.UUID)
+			unsettled = unsettled || !d.Measured && d.Total > 0 && gpu.Find(after.Cards, d.UUID).Known
+		}
+		if !result.complete || !unsettled || attempt == maxListings {
+			return result, after
+		}
+		before = after
+	}
+}
+
+// agreedCost returns a cost that two readings of a card share.
+func agreedCost(readings []listed, uuid string) (bytesize.Bytes, bool) {
+	for i, a := range readings {
+		for _, b := range readings[:i] {
+			if a.UUID == uuid && b.UUID == uuid && distance(a.Context, b.Context) <= jitter {
+				return max(a.Context, b.Context), true
+			}
+		}
+	}
+	return 0, false
+}
+
+// contextCost is what d's context cost if d is this card, and whether that can be believed.
+func (d listed) contextCost(uuid string, before, after gpu.Sample) (bytesize.Bytes, bool) {
+	first, last := gpu.Find(before.Cards, uuid), gpu.Find(after.Cards, uuid)
+	cost := first.Free/bytesize.MiB*bytesize.MiB - d.Free
+	steady := first.Known && last.Known && distance(first.Free, last.Free) <= jitter
+	return cost, steady && d.Total > 0 && 0 <= cost && cost <= maxContext
+}
+
+// joinCards finds the card behind each CUDA device, since a listing gives no
+// address. It takes the first of that name and size in CUDA's expected order,
+// unless free memory rules that one out. A MIG instance matches no card.
+func joinCards(devices []listed, env []string, before, after gpu.Sample) {
+	expected := gpu.Visible(after.Cards, env)
+	var taken []string
+	for i := range devices {
+		d := &devices[i]
+		if d.backend() != estimator.CUDA {
+			continue
+		}
+		candidates := slices.DeleteFunc(slices.Concat(expected, after.Cards), func(c gpu.Card) bool {
+			sizeDiffers := c.Known && d.Total > 0 && distance(c.Total-c.Reserved, d.Total) > c.Total/8
+			return c.Name != d.Description || sizeDiffers || slices.Contains(taken, c.UUID)
+		})
+		if len(candidates) == 0 {
+			continue
+		}
+		possible := slices.IndexFunc(candidates, func(c gpu.Card) bool {
+			_, believable := d.contextCost(c.UUID, before, after)
+			earlier := gpu.Find(before.Cards, c.UUID)
+			return believable || d.Total == 0 || !c.Known || !earlier.Known || distance(earlier.Free, c.Free) > jitter
+		})
+		d.UUID = candidates[max(possible, 0)].UUID
+		taken = append(taken, d.UUID)
+	}
+}
+
+// expectedDevices stands in for a listing that failed.
+func expectedDevices(env []string, sample gpu.Sample) []listed {
+	var devices []listed
+	for i, card := range gpu.Visible(sample.Cards, env) {
+		devices = append(devices, listed{ListedDevice: logparse.ListedDevice{Name: fmt.Sprint("CUDA", i), Description: card.Name}, UUID: card.UUID})
+	}
+	return devices
+}
+
+func distance(a, b bytesize.Bytes) bytesize.Bytes { return max(a-b, b-a) }

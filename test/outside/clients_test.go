@@ -1,0 +1,119 @@
+package outside
+
+import (
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/anthropics/anthropic-sdk-go"
+	anthropicoption "github.com/anthropics/anthropic-sdk-go/option"
+	"github.com/openai/openai-go/v3"
+	"github.com/openai/openai-go/v3/option"
+	"github.com/openai/openai-go/v3/responses"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"llama-warden/supervisor/status"
+	"llama-warden/test/operator"
+	"llama-warden/test/rig"
+)
+
+func openAI(s *operator.Warden) *openai.Client {
+	client := openai.NewClient(option.WithBaseURL(s.URL+"/v1"), option.WithAPIKey(s.APIKey), option.WithMaxRetries(0))
+	return &client
+}
+
+func chatParams(tokens int64) openai.ChatCompletionNewParams {
+	return openai.ChatCompletionNewParams{
+		Model: "tiny", Messages: []openai.ChatCompletionMessageParamUnion{openai.UserMessage("Hello")},
+		MaxTokens: openai.Int(tokens), Temperature: openai.Float(0),
+	}
+}
+
+func anthropicMessages(s *operator.Warden) *anthropic.MessageService {
+	messages := anthropic.NewMessageService(anthropicoption.WithBaseURL(s.URL), anthropicoption.WithAPIKey(s.APIKey), anthropicoption.WithMaxRetries(0))
+	return &messages
+}
+
+func messageParams(tokens int64) anthropic.MessageNewParams {
+	return anthropic.MessageNewParams{
+		Model: "tiny", Messages: []anthropic.MessageParam{anthropic.NewUserMessage(anthropic.NewTextBlock("Hello"))},
+		MaxTokens: tokens, Temperature: anthropic.Float(0),
+	}
+}
+
+func TestOfficialClientsGetRealAnswers(t *testing.T) {
+	t.Parallel()
+	s := operator.Start(t, nil, rig.CPU9222, "tiny", "-c 2048 -t 1 --api-key secret --no-cache-prompt")
+	s.APIKey = "secret"
+	s.AwaitReady()
+
+	plain, err := openAI(s).Chat.Completions.New(t.Context(), chatParams(16))
+	require.NoError(t, err)
+	assert.EqualValues(t, 16, plain.Usage.CompletionTokens)
+	text := plain.Choices[0].Message.Content
+	require.NotEmpty(t, text)
+
+	var streamed strings.Builder
+	stream := openAI(s).Chat.Completions.NewStreaming(t.Context(), chatParams(16))
+	for stream.Next() {
+		for _, choice := range stream.Current().Choices {
+			streamed.WriteString(choice.Delta.Content)
+		}
+	}
+	require.NoError(t, stream.Err())
+	assert.Equal(t, text, streamed.String())
+
+	message, err := anthropicMessages(s).New(t.Context(), messageParams(16))
+	require.NoError(t, err)
+	assert.Equal(t, text, message.Content[0].Text)
+}
+
+type eventStream interface {
+	Next() bool
+	Err() error
+}
+
+func TestOfficialClientsRaiseACutStream(t *testing.T) {
+	t.Parallel()
+	sim := rig.NewSim(t, rig.RTX3060)
+	s := operator.Serve(t, sim.Env(), rig.CUDA7880, "tiny", "-c 2048 -t 1 --ignore-eos")
+	sim.Set("sync_delay_us", 2000)
+	const endless = 1000
+	streams := map[string]eventStream{
+		"chat": openAI(s).Chat.Completions.NewStreaming(t.Context(), chatParams(endless)),
+		"responses": openAI(s).Responses.NewStreaming(t.Context(), responses.ResponseNewParams{
+			Model: "tiny", Input: responses.ResponseNewParamsInputUnion{OfString: openai.String("Hello")}, MaxOutputTokens: openai.Int(endless),
+		}),
+		"messages": anthropicMessages(s).NewStreaming(t.Context(), messageParams(endless)),
+	}
+	for name, stream := range streams {
+		require.True(t, stream.Next(), "%s: %v", name, stream.Err())
+	}
+	s.SignalServer(syscall.SIGKILL)
+	for name, stream := range streams {
+		assert.ErrorContains(t, finish(stream), "incomplete", name)
+	}
+}
+
+// b6800 sends a stream's head before it has processed the prompt.
+func TestAStreamKilledInItsPromptIsReplayed(t *testing.T) {
+	t.Parallel()
+	sim := rig.NewSim(t, rig.RTX3060)
+	s := operator.Serve(t, sim.Env(), rig.CUDA6800, "tiny", "-c 2048 -t 1")
+	sim.Set("hang", 1)
+	stream := openAI(s).Chat.Completions.NewStreaming(t.Context(), chatParams(4)) // returns with the head
+	s.SignalServer(syscall.SIGKILL)
+	sim.Set("hang", 0)
+	require.NoError(t, finish(stream))
+	s.AwaitStatus("it counted the replay", func(s status.Snapshot) bool { return s.Requests.Replayed == 1 })
+}
+
+// finish reads a stream to its end.
+func finish(stream eventStream) error {
+	for {
+		if !stream.Next() {
+			return stream.Err()
+		}
+	}
+}
