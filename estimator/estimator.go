@@ -23,6 +23,17 @@ type Files struct {
 	Adapters                []*gguf.File
 }
 
+// All lists the files that are there.
+func (f Files) All() []*gguf.File {
+	all := append([]*gguf.File{f.Model, f.Draft, f.Projector}, f.Adapters...)
+	return slices.DeleteFunc(all, func(file *gguf.File) bool { return file == nil })
+}
+
+// Unchanged reports whether every file is on disk as it was read.
+func (f Files) Unchanged() bool {
+	return !slices.ContainsFunc(f.All(), func(file *gguf.File) bool { return !file.Unchanged() })
+}
+
 // Model is what a planner needs to know about a model.
 type Model struct {
 	Architecture         string

@@ -8,8 +8,6 @@ import "strings"
 type Build struct {
 	Path string
 	ID   string // changes when the binary or its libraries do
-	// Fingerprint stands for the sizes and dates of those files that can be found without running it.
-	Fingerprint string
 
 	// The binary is proven to be an upstream build from First to Last, or a
 	// fork of one. Number is the best guess within that range.

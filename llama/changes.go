@@ -26,6 +26,7 @@ const (
 	DirectIOByDefault   Change = 7668 // until MmapByDefaultAgain
 	FitTargetList       Change = 7672 // -fitt takes a value per device
 	MmapByDefaultAgain  Change = 7853
+	GrowingThreadPool   Change = 8485  // up to 1,024 HTTP threads beyond --threads-http
 	HubCache            Change = 8498  // -hf uses the Hugging Face cache layout
 	FitPrint            Change = 8865  // llama-fit-params -fitp
 	VertexPort          Change = 9077  // AIP_HTTP_PORT replaces the port

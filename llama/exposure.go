@@ -12,8 +12,8 @@ import (
 const allowToolsFlag = "--allow-unauthenticated-tools"
 
 // ErrExposedTools is the server's refusal to let the network run commands without a key.
-var ErrExposedTools = errors.New("tools, MCP servers or the MCP proxy would be open to the network with no API key; " +
-	"set --api-key, use --host 127.0.0.1, or pass " + allowToolsFlag + " on a trusted network")
+var ErrExposedTools = Invalid(errors.New("tools, MCP servers or the MCP proxy would be open to the network with no API key; " +
+	"set --api-key, use --host 127.0.0.1, or pass " + allowToolsFlag + " on a trusted network"))
 
 // agent is what a launch lets its clients do besides inference.
 type agent struct {

@@ -91,7 +91,7 @@ func readSmallFile(path string) ([]byte, error) {
 	defer file.Close()
 	data, err := io.ReadAll(io.LimitReader(file, maxSmallFile+1))
 	if len(data) > maxSmallFile {
-		return nil, fmt.Errorf("%s is larger than %d MiB", path, maxSmallFile>>20)
+		return nil, Invalid(fmt.Errorf("%s is larger than %d MiB", path, maxSmallFile>>20))
 	}
 	return data, err
 }

@@ -21,13 +21,14 @@ type Launch struct {
 // Same reports whether two launches start the same server.
 func (l Launch) Same(other Launch) bool {
 	return l.Build.ID == other.Build.ID && slices.Equal(l.Args, other.Args) && l.files.equal(other.files) &&
-		slices.Equal(l.Service.APIKeys, other.Service.APIKeys) && reflect.DeepEqual(l.Spec, other.Spec)
+		reflect.DeepEqual(l.Service, other.Service) && reflect.DeepEqual(l.Spec, other.Spec)
 }
 
 // Service is how a launch presents itself to clients.
 type Service struct {
-	Host            string
+	Hosts           []string // newer builds take several
 	Port            int
+	ReusePort       bool
 	APIPrefix       string
 	APIKeys         []string // with those from key files
 	TLSCert, TLSKey string
@@ -36,10 +37,14 @@ type Service struct {
 	ChecksHost   bool     // on loopback, a request's Host must name loopback...
 	OriginHosts  []string // ...or one of these
 
-	Router          bool // no model: it starts other servers on demand
-	Slots, Metrics  bool // whether these endpoints are served
-	Sleeps          bool // it frees its memory when idle
-	RaisedVerbosity bool // Private made it log more than the user asked for
-	LogsDisabled    bool // or set too low to show progress
-	HTTPThreads     int  // 0: unset
+	Router          bool    // no model: it starts other servers on demand
+	Slots, Metrics  bool    // whether these endpoints are served
+	Sleeps          bool    // it frees its memory when idle
+	RaisedVerbosity bool    // Private made it log more than the user asked for
+	LogsDisabled    bool    // or set too low to show progress
+	HTTPThreads     int     // as typed; 0 if unset
+	Threads         Threads // set by Private
 }
+
+// Threads is how many requests a private server can be given at once, and still answer the warden.
+type Threads struct{ Inference, Other int }

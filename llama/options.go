@@ -140,8 +140,10 @@ var draftOptions = []*option{
 }
 
 var serviceOptions = []*option{
-	text(option{names: "--host", env: "LLAMA_ARG_HOST"}, func(s *state) *string { return &s.service.Host }),
+	text(option{names: "--host", env: "LLAMA_ARG_HOST"}, func(s *state) *string { return &s.host }),
 	field(option{names: "--port", env: "LLAMA_ARG_PORT"}, func(s *state) *int { return &s.service.Port }, parseInt, nil),
+	field(option{names: "--reuse-port", env: "LLAMA_ARG_REUSE_PORT", bare: true},
+		func(s *state) *bool { return &s.service.ReusePort }, parseBool, nil),
 	text(option{names: "--api-prefix", env: "LLAMA_ARG_API_PREFIX"}, func(s *state) *string { return &s.service.APIPrefix }),
 	custom(option{names: "--api-key", env: "LLAMA_API_KEY", secret: true}, readAPIKeys),
 	configured(option{names: keyFileFlag, env: "LLAMA_ARG_API_KEY_FILE"}),

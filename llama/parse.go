@@ -34,7 +34,7 @@ func parseWith(build Build, args, env []string, known configuredFiles) (Launch, 
 	tokens := build.tokenize(args)
 	s, err := build.interpret(l.config, env, tokens)
 	if err != nil {
-		return Launch{}, err
+		return Launch{}, Invalid(err)
 	}
 	if l.files, err = known.gather(s.mentions); err != nil {
 		return Launch{}, err
@@ -73,11 +73,11 @@ type state struct {
 	build   Build
 	service Service
 
-	directIO               bool
-	mentions               []fileMention
-	agent                  agent
-	logFile, corsOrigins   string
-	verbosityChosen, quiet bool
+	directIO                   bool
+	mentions                   []fileMention
+	agent                      agent
+	host, logFile, corsOrigins string
+	verbosityChosen, quiet     bool
 }
 
 func (b Build) interpret(config []setting, env []string, tokens []token) (*state, error) {
@@ -142,7 +142,8 @@ func (b Build) defaults() *state {
 			Draft: Draft{GPULayers: b.defaultLayers(), MaxTokens: 16, CacheK: "f16", CacheV: "f16"},
 		},
 		build:    b,
-		service:  Service{Host: "127.0.0.1", Port: b.defaultPort(), Slots: b.Has(SlotsEndpointOn)},
+		host:     "127.0.0.1",
+		service:  Service{Port: b.defaultPort(), Slots: b.Has(SlotsEndpointOn)},
 		directIO: b.Has(DirectIOByDefault) && !b.Has(MmapByDefaultAgain),
 	}
 	if b.Has(FitFlag) {
@@ -228,6 +229,10 @@ func (s *state) resolveService(env []string) {
 		if port, err := parseInt(value); err == nil {
 			s.service.Port = port
 		}
+	}
+	s.service.Hosts = []string{s.host}
+	if strings.Contains(s.host, ",") && !strings.HasSuffix(s.host, ".sock") || s.build.help.mentions("--host", "comma") {
+		s.service.Hosts = strings.FieldsFunc(s.host, func(r rune) bool { return r == ',' || r == ' ' && !strings.Contains(s.host, "/") })
 	}
 	s.service.HTTPThreads = max(s.service.HTTPThreads, 0)
 	s.service.LogsDisabled = s.service.LogsDisabled || s.quiet

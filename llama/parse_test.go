@@ -122,9 +122,9 @@ func TestTypedIsWhatTheUserChose(t *testing.T) {
 
 func TestParseService(t *testing.T) {
 	b := Assume(Newest)
-	assert.Equal(t, Service{Host: "127.0.0.1", Port: 8080, Slots: true, Router: true}, mustParse(t, b, "").Service)
+	assert.Equal(t, Service{Hosts: []string{"127.0.0.1"}, Port: 8080, Slots: true, Router: true}, mustParse(t, b, "").Service)
 	assert.Equal(t, Service{
-		Host: "::", Port: 1, APIPrefix: "/x", APIKeys: []string{"a", "b,c", "d"}, TLSCert: "cert", TLSKey: "key",
+		Hosts: []string{"::"}, Port: 1, APIPrefix: "/x", APIKeys: []string{"a", "b,c", "d"}, TLSCert: "cert", TLSKey: "key",
 		Metrics: true, Sleeps: true, LogsDisabled: true, HTTPThreads: 5,
 	}, mustParse(t, b, `LLAMA_API_KEY=a LLAMA_ARG_HOST=:: LLAMA_ARG_ENDPOINT_METRICS=1 -m x --port 1 --api-prefix /x --no-slots
 		--api-key "b,c",,d --ssl-cert-file cert --ssl-key-file key --sleep-idle-seconds 9 -lv 1 --threads-http 5`).Service)

@@ -1,6 +1,7 @@
 package llama
 
 import (
+	"cmp"
 	"fmt"
 	"path/filepath"
 	"runtime"
@@ -9,11 +10,11 @@ import (
 )
 
 const (
-	// spareHTTPThreads serve queued requests and probes. Older builds have a
-	// fixed pool, in which every waiting request holds a thread.
-	spareHTTPThreads = 64
-	maxSlots         = 256 // the server refuses more
-	maxSocketPath    = 107 // sockaddr_un
+	// Every request holds an HTTP thread while it waits, so there are threads for a queue, for requests that
+	// are not inference, and for the warden's questions.
+	queueThreads, otherThreads, probeThreads = 64, 32, 4
+	maxSlots                                 = 256 // the server refuses more
+	maxSocketPath                            = 107 // sockaddr_un
 )
 
 // File is something that a private launch expects to find on disk.
@@ -29,8 +30,8 @@ type File struct {
 // which the caller must write beside the socket, for the owner alone.
 func (l Launch) Private(socket string) (Launch, []File, error) {
 	if !l.Build.Has(UnixSockets) {
-		return Launch{}, nil, fmt.Errorf("%s cannot listen on a unix socket, which llama-warden needs; use llama.cpp b%d or later",
-			l.Build.Path, UnixSockets)
+		return Launch{}, nil, Invalid(fmt.Errorf("%s cannot listen on a unix socket, which llama-warden needs; use llama.cpp b%d or later",
+			l.Build.Path, UnixSockets))
 	}
 	if len(socket) > maxSocketPath || !strings.HasSuffix(socket, ".sock") {
 		return Launch{}, nil, fmt.Errorf("the socket %s must end in .sock and be at most %d bytes long", socket, maxSocketPath)
@@ -53,12 +54,7 @@ func (l Launch) Private(socket string) (Launch, []File, error) {
 		}
 	}
 
-	// A variable, unlike a flag, yields to the presets of a router's children.
-	if have.service.HTTPThreads == 0 {
-		l.Service.HTTPThreads = max(min(l.Spec.Slots, maxSlots)+spareHTTPThreads, runtime.NumCPU())
-		e.remove("--threads-http")
-		e.env = withVariable(e.env, "LLAMA_ARG_THREADS_HTTP", strconv.Itoa(l.Service.HTTPThreads))
-	}
+	l.Service.Threads = e.addThreads(have.service.HTTPThreads, l.Spec.Slots)
 
 	// The warden can filter neither a log file nor the output of a router's children.
 	if l.Build.hidesPromptsAtLevel4() && !have.verbosityChosen && !have.service.LogsDisabled &&
@@ -68,4 +64,21 @@ func (l Launch) Private(socket string) (Launch, []File, error) {
 	}
 	l.Args, l.Env = join(e.tokens), e.env
 	return l, files, nil
+}
+
+// addThreads gives the server at least the concurrency that it would have alone, and threads to spare.
+func (e *editor) addThreads(typed, slots int) Threads {
+	threads := Threads{Inference: cmp.Or(typed, max(min(slots, maxSlots)+queueThreads, runtime.NumCPU())), Other: otherThreads}
+	pool, grows := strconv.Itoa(threads.Inference+threads.Other+probeThreads), e.build.First >= int(GrowingThreadPool)
+	switch {
+	case typed == 0: // a variable, unlike a flag, yields to the presets of a router's children
+		e.remove("--threads-http")
+		e.env = withVariable(e.env, "LLAMA_ARG_THREADS_HTTP", pool)
+	case !grows:
+		e.set("--threads-http", pool)
+	}
+	if grows { // within the 1,024 descriptors that a server often has
+		return Threads{Inference: max(threads.Inference, 2*maxSlots), Other: maxSlots}
+	}
+	return threads
 }

@@ -8,69 +8,143 @@ import (
 
 	"llama-warden/estimator"
 	"llama-warden/estimator/planner"
-	"llama-warden/llama"
+	"llama-warden/supervisor/lifecycle"
+	"llama-warden/supervisor/notice"
 	"llama-warden/supervisor/preflight"
-	"llama-warden/supervisor/settings"
 	"llama-warden/supervisor/store"
+	"llama-warden/supervisor/survey"
 )
 
-// An intent is what the user asks for, and what has been learned about running it.
-// It is a value, so work beside the loop can have a copy.
+// An intent is a config, and what has been decided and learned about running it.
+// It is a value, so a task can work on a copy.
 type intent struct {
-	settings settings.Settings
-	launch   llama.Launch
+	Config
+	facts preflight.Facts
+	// All the rest holds only for as long as the facts are about the same files and devices.
 
-	request  planner.Request // the facts behind plan
-	plan     planner.Plan
-	planned  bool          // false when the facts have changed since
-	asked    *planner.Plan // what a recovery starts from: the first plan that served or ran out of memory
-	served   bool
-	degraded string // what plan gives up and why; empty if nothing
+	plan   planner.Plan
+	stands bool          // nothing has happened that calls for another plan
+	asked  *planner.Plan // what a recovery starts from: the first plan that served or ran out of memory
+	served bool
 
-	file   *store.File // nil until it has been read
+	file   store.File
 	record store.Record
 }
 
-// draft returns the intent with a new plan. The caller says where to find the machine, and how long the longest
-// waiting request is.
-func (i intent) draft(ctx context.Context, where preflight.Inputs, waiting int, log hclog.Logger) (intent, error) {
-	where.Launch, where.Policy = i.launch, i.settings.Policy
-	where.Lessons = func(m estimator.Machine) planner.Lessons {
-		if i.file == nil {
-			i.file = new(store.For(i.settings.StateDir, i.launch, m.Devices))
-			i.record = recall(*i.file, log)
-		}
-		return i.record.Lessons
+// A drafter makes plans from fresh facts.
+type drafter struct {
+	surveyor *survey.Surveyor
+	// vacated stands in for the survey while a server runs.
+	vacated *estimator.Machine
+	hosts   []string
+	waiting int // tokens in the longest request that waits
+	log     hclog.Logger
+}
+
+func (s *supervisor) drafter() drafter {
+	d := drafter{surveyor: s.surveyor, hosts: s.Hosts, log: s.Log}
+	if s.server != nil {
+		d.vacated = new(s.vacated().Machine)
 	}
-	request, plan, err := preflight.Run(ctx, where)
-	if err == nil && i.asked != nil {
-		plan = planner.Recover(request, *i.asked, waiting)
+	if held := s.Gateway.Activity(); held.Held > 0 {
+		d.waiting = max(held.LongestWaiting, s.history.interruptedPrompt)
 	}
-	i.request, i.plan = request, plan
-	return i, err
+	return d
+}
+
+// draft looks at the binary, the files and the devices again, and returns the intent with a plan for them.
+// That plan may be a refusal.
+func (d drafter) draft(ctx context.Context, i intent) (intent, error) {
+	launch, err := i.Settings.Refresh(ctx, i.Launch)
+	if err != nil {
+		return i, err
+	}
+	if err := launch.Service.CheckExposure(d.hosts); err != nil {
+		return i, err
+	}
+	facts, err := preflight.Gather(ctx, preflight.Inputs{
+		Launch: launch, Policy: i.Settings.Policy, Surveyor: d.surveyor, Machine: d.vacated, Earlier: i.facts,
+	})
+	if err != nil {
+		return i, err
+	}
+	if !facts.Continues(i.facts) {
+		i = intent{Config: i.Config, file: store.For(i.Settings.StateDir, launch, facts.Machine.Devices)}
+		i.record = d.recall(i.file)
+	}
+	i.Launch, i.facts = launch, facts
+	i.facts.Lessons = i.record.Lessons
+	return i, i.decide(ctx, d)
+}
+
+func (i *intent) decide(ctx context.Context, d drafter) (err error) {
+	if i.stands && i.plan.Holds(i.facts.Request) {
+		return nil
+	}
+	if i.asked == nil {
+		i.plan, err = i.facts.Decide(ctx)
+		return err
+	}
+	plan := planner.Recover(i.facts.Request, *i.asked, d.waiting)
+	if plan.Verdict == planner.Refused && !plan.Shortfall.HeldByOthers && i.served {
+		// Most requests may never reach the limit, and an outage would be the greater harm.
+		d.log.Warn("nothing that is allowed would fit at its peak, so the server restarts unchanged")
+		return nil
+	}
+	i.plan = plan
+	return nil
+}
+
+// replan plans on facts that are already at hand.
+func (i intent) replan(r planner.Request, waiting int) planner.Plan {
+	if i.asked == nil {
+		return planner.Decide(r)
+	}
+	return planner.Recover(r, *i.asked, waiting)
+}
+
+// obstacle says what keeps a drafted intent from being launched, if anything.
+func (i intent) obstacle(err error) lifecycle.Obstacle {
+	switch {
+	case preflight.Hopeless(err):
+		return lifecycle.Obstacle{Kind: lifecycle.Hopeless, Line: err.Error()}
+	case err != nil:
+		return lifecycle.Obstacle{Kind: lifecycle.Passing, Line: err.Error()}
+	case i.plan.Verdict != planner.Refused:
+		return lifecycle.Obstacle{}
+	}
+	o := lifecycle.Obstacle{Kind: lifecycle.Hopeless}
+	o.Headline, o.Detail = notice.Refusal(i.facts.Request, i.plan)
+	if o.Line = o.Headline; i.plan.Shortfall.HeldByOthers {
+		o.Kind = lifecycle.Shortage
+	}
+	return o
 }
 
 // recall reads what earlier runs have learned. A state that cannot be read never stops a launch.
-func recall(file store.File, log hclog.Logger) store.Record {
+func (d drafter) recall(file store.File) store.Record {
 	record, err := file.Load()
 	if err != nil {
-		log.Warn("starting without what earlier runs learned", "error", err)
+		d.log.Warn("starting without what earlier runs learned", "error", err)
 	}
 	if record.Lessons.Failed {
-		log.Info("memory ran out in an earlier run of this launch", "last_worked_with", strings.Join(record.Worked, " "))
+		d.log.Info("memory ran out in an earlier run of this launch", "last_worked_with", strings.Join(record.Worked, " "))
 	}
 	return record
 }
 
 // remember stores the record. After one failure it stops trying.
 func (s *supervisor) remember() {
-	if s.file == nil {
-		return
-	}
-	if err := s.file.Save(s.record); err != nil {
+	if err := s.intent.file.Save(s.intent.record); err != nil {
 		s.Log.Warn("what the warden learns will be lost when it stops", "error", err)
-		s.file = new(store.File)
+		s.intent.file = store.File{}
 	}
 }
 
-func sameLaunch(a, b llama.Launch) bool { return a.Same(b) }
+// vacated is the planner's request as it would be if the server stopped now.
+func (s *supervisor) vacated() planner.Request {
+	r := s.intent.facts.Request
+	r.Policy, r.Lessons = s.intent.Settings.Policy, s.intent.record.Lessons
+	r.Machine = s.server.memory.Vacate(r.Machine)
+	return r
+}

@@ -12,6 +12,7 @@ import (
 
 	"llama-warden/internal/gpu"
 	"llama-warden/internal/hostmem"
+	"llama-warden/supervisor/lifecycle"
 	"llama-warden/supervisor/memwatch"
 )
 
@@ -28,50 +29,62 @@ type reading struct {
 	nvmlErr error
 }
 
-// sight is how well NVML works.
-type sight int
+// nvmlHealth is how well NVML works.
+type nvmlHealth int
 
 const (
-	untried sight = iota
-	noDriver
-	seeing
-	blind
+	nvmlUntried nvmlHealth = iota
+	nvmlAbsent
+	nvmlUp
+	nvmlDown
 )
 
-// sampler takes samples beside the loop, one at a time.
+// sampler takes the regular samples, one at a time, and keeps the latest of any kind.
 type sampler struct {
-	results chan reading
 	busy    bool
 	started time.Time
 	polls   int
 	latest  reading
-	sight   sight
+	health  nvmlHealth
 }
 
 func (s *supervisor) sampleIfDue(now time.Time) {
 	// Ticks jitter, and one that comes a little early must not cost a whole period.
-	if poll := s.settings.Poll; s.sampler.busy || now.Sub(s.sampler.started) < poll-poll/8 {
+	if poll := s.intent.Settings.Poll; s.sampler.busy || now.Sub(s.sampler.started) < poll-poll/8 {
 		return
 	}
 	s.sampler.busy, s.sampler.started = true, now
 	s.sampler.polls++
-	take, results := s.sampleTaker(s.sampler.sight != noDriver, s.sampler.polls%hostEvery == 0), s.sampler.results
-	go func() { results <- take(context.Background()) }()
+	sample := s.sampleOf(s.sampler.health != nvmlAbsent, s.sampler.polls%hostEvery == 0)
+	s.beside(s.ctx, func(ctx context.Context) completion {
+		fresh := sample(ctx)
+		return func() {
+			s.sampler.busy = false
+			s.observe(fresh)
+			s.tick()
+		}
+	})
 }
 
-// sampleNow takes a sample out of turn. It does not wait for an NVML that has just failed to answer.
-func (s *supervisor) sampleNow() (memwatch.Sample, error) {
-	silent := s.sampler.sight == blind && s.sampler.latest.nvmlErr != nil
-	take := s.sampleTaker(s.sampler.sight != noDriver && !silent, true)
-	fresh, err := await(s, func(ctx context.Context) (reading, error) { return take(ctx), nil })
-	if err == nil {
-		s.observe(fresh)
-	}
-	return fresh.Sample, err
+// sampleThen takes a sample as part of the present task, and goes on.
+func (s *supervisor) sampleThen(next completion) {
+	sample := s.sampleTaker()
+	s.beside(s.task, func(ctx context.Context) completion {
+		fresh := sample(ctx)
+		return func() {
+			s.observe(fresh)
+			next()
+		}
+	})
 }
 
-// sampleTaker returns the work of taking a sample, to be run beside the loop.
-func (s *supervisor) sampleTaker(askNVML, readHost bool) func(context.Context) reading {
+// sampleTaker returns the work of taking a sample out of turn. It does not wait for an NVML that has just failed to answer.
+func (s *supervisor) sampleTaker() func(context.Context) reading {
+	silent := s.sampler.health == nvmlDown && s.sampler.latest.nvmlErr != nil
+	return s.sampleOf(s.sampler.health != nvmlAbsent && !silent, true)
+}
+
+func (s *supervisor) sampleOf(askNVML, readHost bool) func(context.Context) reading {
 	gpus, last := s.GPUs, s.sampler.latest
 	return func(ctx context.Context) reading {
 		r := reading{memwatch.Sample{At: time.Now(), Host: last.Host}, last.nvmlErr}
@@ -119,33 +132,46 @@ func (s *supervisor) observe(fresh reading) {
 		return
 	}
 	s.sampler.latest = fresh
-	s.noteSight(fresh)
-	if s.server != nil {
-		activity := s.Gateway.Activity()
-		s.server.observe(fresh.Sample, activity.InFlight > 0 || activity.LastActive.After(previous), s.settings.Policy)
+	s.noteHealth(fresh)
+	server := s.server
+	if server == nil {
+		return
+	}
+	activity, log := s.Gateway.Activity(), server.Log()
+	seen := memwatch.Server{
+		Ready: server.ready, Busy: activity.InFlight > 0 || activity.LastActive.After(previous),
+		Owns: server.Owns, Log: &log, Anonymous: server.Anonymous(),
+	}
+	if server.Dying() { // it may have given up its memory by the time of the sample
+		return
+	}
+	server.memory.Observe(fresh.Sample, seen, s.intent.Settings.Policy)
+	if server.ready && !server.warnedOfCrowding && server.memory.Outgrows() {
+		server.warnedOfCrowding = true
+		s.Log.Warn("a full context no longer fits because " + blame(lifecycle.Because("", "the server has outgrown its plan"), server.memory.Crowding()).Private)
 	}
 }
 
-// noteSight says once when NVML stops answering, and once when it is back.
-func (s *supervisor) noteSight(fresh reading) {
-	was, now := s.sampler.sight, seeing
-	unreadable := slices.ContainsFunc(gpu.Visible(fresh.Cards, s.launch.Env), func(c gpu.Card) bool { return !c.Known })
+// noteHealth says once when NVML stops answering, and once when it is back.
+func (s *supervisor) noteHealth(fresh reading) {
+	was, now := s.sampler.health, nvmlUp
+	unreadable := slices.ContainsFunc(gpu.Visible(fresh.Cards, s.intent.Launch.Env), func(c gpu.Card) bool { return !c.Known })
 	switch {
-	case errors.Is(fresh.nvmlErr, gpu.ErrNoDriver) && (was == untried || was == noDriver):
-		now = noDriver
+	case errors.Is(fresh.nvmlErr, gpu.ErrNoDriver) && (was == nvmlUntried || was == nvmlAbsent):
+		now = nvmlAbsent
 	case fresh.nvmlErr != nil || unreadable:
-		now = blind
+		now = nvmlDown
 	}
-	s.sampler.sight = now
+	s.sampler.health = now
 	switch {
 	case now == was:
-	case now == noDriver:
+	case now == nvmlAbsent:
 		s.Log.Debug("no NVIDIA driver, so GPU memory is not watched")
-	case now == blind && fresh.nvmlErr != nil:
+	case now == nvmlDown && fresh.nvmlErr != nil:
 		s.Log.Warn("NVML does not answer, so GPU memory is unknown; supervision goes on", "error", fresh.nvmlErr)
-	case now == blind:
+	case now == nvmlDown:
 		s.Log.Warn("NVML cannot read a GPU, so its memory is unknown; supervision goes on")
-	case was == blind:
+	case was == nvmlDown:
 		s.Log.Info("NVML answers again")
 	}
 }

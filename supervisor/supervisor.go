@@ -1,169 +1,196 @@
-// Package supervisor keeps one llama-server alive.
+// Package supervisor keeps one llama-server alive. It is the edge around package lifecycle: it turns what happens
+// into events, and performs the actions that come back.
 //
-// One goroutine owns the state machine. Each state is a method that returns the next:
-//
-//	planning -> loading -> serving -> (planned restart) -> planning
-//	   ^  \-> waiting         |
-//	   +------ recovering <---+ the server exits, in any state
-//
-// Whatever may block runs beside the loop through await, so that signals, the watchdog and `status` are always
-// served. The decisions themselves are pure, and live in the planner and in the packages below this one.
+// One goroutine owns everything here. Whatever may block runs beside it as a task, which works on copies and hands
+// back a function for that goroutine to finish with. So signals, the watchdog and `status` are always served.
 package supervisor
 
 import (
 	"context"
-	"errors"
-	"os"
+	"crypto/tls"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
 
-	"llama-warden/internal/nvml"
-	"llama-warden/internal/output"
-	"llama-warden/internal/systemd"
 	"llama-warden/llama"
-	"llama-warden/logparse/diagnosis"
 	"llama-warden/supervisor/cardlock"
-	"llama-warden/supervisor/control"
-	"llama-warden/supervisor/gateway"
+	"llama-warden/supervisor/lifecycle"
 	"llama-warden/supervisor/settings"
 	"llama-warden/supervisor/status"
 	"llama-warden/supervisor/survey"
 )
 
-// Config is what the supervisor works with. It owns none of it but the gateway, which it closes.
+// Config is one version of what the user asks for, with its files read.
 type Config struct {
-	Version  string
-	Settings settings.Settings
-	Launch   llama.Launch // as typed
-	// Reread returns the settings and their launch as the config file now has them.
-	Reread func(ctx context.Context, current llama.Launch) (settings.Settings, llama.Launch, error)
-
-	Address, Socket string   // the public side, and where the server listens
-	Hosts           []string // that the public side listens on
-	Gateway         *gateway.Gateway
-	GPUs            *nvml.Monitor
-	Board           *control.Board
-	Log             hclog.Logger
-	Stdout, Stderr  *output.Stream
-
-	// Stop asks for a drain and an exit; a second value skips the drain. Reload asks for Reread.
-	Stop   <-chan os.Signal
-	Reload chan os.Signal
-	// Stopping, if set, is called before the last drain.
-	Stopping func()
+	Settings    settings.Settings
+	Launch      llama.Launch     // as typed
+	Certificate *tls.Certificate // nil for plain HTTP
 }
 
-// FatalError is the reason why the warden gives up.
-type FatalError struct {
-	Headline string // stands alone
-	Detail   string
-	// Temporary is true if the same launch may work later.
-	Temporary bool
+// Environment is everything outside that one supervisor works with. It closes the Gateway, and nothing else.
+type Environment struct {
+	// Start runs a server, and attaches the gateway to it.
+	Start func(llama.Launch) (Server, error)
+	// Reread returns the config as its files now have it.
+	Reread func(ctx context.Context, current Config) (Config, error)
+	// Publish takes each new snapshot.
+	Publish func(status.Snapshot)
+
+	Gateway  Gateway
+	GPUs     survey.Sampler
+	Notifier Notifier
+	Log      hclog.Logger
+
+	Address string   // the public one, for people
+	Hosts   []string // that it listens on
+
+	// Events brings lifecycle.StopRequested, EditNoticed and ListenerFailed.
+	Events <-chan lifecycle.Event
 }
-
-func (e *FatalError) Error() string { return e.Headline }
-
-// These end a wait early, and take the machine to another state from wherever it is.
-var (
-	errStop   = errors.New("asked to stop")
-	errExited = errors.New("the server exited")
-)
-
-// A step is one state of the machine. It returns the next.
-type step func() (step, error)
 
 type supervisor struct {
-	Config
-	intent
-	fallback *intent // what ran before a reload, until the new launch serves
+	Environment
+	machine lifecycle.Machine
 
-	surveyor *survey.Surveyor
-	ticker   *time.Ticker
-	sampler  sampler
-	turn     cardlock.Lock
+	intent   intent
+	edit     *intent // read, and not yet accepted
+	previous *intent // in force before an edit that has yet to serve
+
 	server   *server // nil while none runs
+	exited   *server // until its end has been diagnosed
+	surveyor *survey.Surveyor
+	sampler  sampler
+	lock     cardlock.Lock
+	history  history
 
-	waitingSince      time.Time
-	cause             cause // of the latest restart
-	interruptedPrompt int   // tokens of the longest prompt that the last server did not finish
-	streak            streak
-	restore           restoreTimer
-	everReady         bool
-	account           account
+	ctx      context.Context // ends with Run
+	task     context.Context // ends with the lifecycle's state
+	endTask  context.CancelFunc
+	finished chan completion
+	ticker   *time.Ticker
+	deadline *time.Timer
+	closed   chan struct{} // nil until the gateway is being closed
 }
 
-// Run supervises until it is asked to stop, and then returns nil, or until it gives up. No server outlives it.
-func Run(c Config) error {
+// A completion finishes, on the supervisor's goroutine, what was done beside it.
+type completion func()
+
+// Run supervises until it is asked to stop or gives up. It has sent SIGKILL to any server that outlives it.
+func Run(ctx context.Context, config Config, env Environment) lifecycle.Outcome {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
 	s := &supervisor{
-		Config:   c,
-		surveyor: &survey.Surveyor{GPUs: c.GPUs, CacheDir: c.Settings.StateDir},
-		ticker:   time.NewTicker(time.Second),
-		sampler:  sampler{results: make(chan reading, 1)},
-		account:  account{restarts: map[diagnosis.Cause]uint64{}},
+		Environment: env, ctx: ctx, finished: make(chan completion), history: newHistory(),
+		surveyor: &survey.Surveyor{GPUs: env.GPUs, CacheDir: config.Settings.StateDir},
+		ticker:   time.NewTicker(time.Second), deadline: time.NewTimer(time.Second),
 	}
 	defer s.ticker.Stop()
-	s.adopt(intent{settings: c.Settings, launch: c.Launch})
+	defer s.deadline.Stop()
+	s.task, s.endTask = context.WithCancel(ctx)
+	s.adopt(intent{Config: config})
 
-	for next := s.planning; ; {
-		var err error
-		switch next, err = next(); {
-		case err == nil:
-		case errors.Is(err, errExited):
-			next = s.recovering
-		case errors.Is(err, errStop):
-			s.shutDown("stopping on request")
-			return nil
-		case s.fallback != nil:
-			next = s.rollBack(err)
-		default:
-			s.shutDown(err.Error())
-			return err
-		}
+	var first []lifecycle.Action
+	s.machine, first = lifecycle.Start(limitsOf(config.Settings), time.Now())
+	s.performAll(first)
+	for s.machine.State() != lifecycle.Stopped {
+		s.publish()
+		s.turn()
+	}
+	s.lock.Release()
+	s.publish()
+	if s.closed == nil {
+		s.closeGateway()
+	}
+	s.endTask()
+	<-s.closed
+	return s.machine.Outcome()
+}
+
+// turn waits for one thing to happen, and deals with it.
+func (s *supervisor) turn() {
+	var exited <-chan struct{}
+	if s.server != nil {
+		exited = s.server.Exited()
+	}
+	if left, has := s.machine.Deadline(); has {
+		s.deadline.Reset(left)
+	} else {
+		s.deadline.Stop()
+	}
+	select {
+	case event := <-s.Events:
+		s.send(event)
+	case finish := <-s.finished:
+		finish()
+	case <-exited:
+		s.serverExited()
+	case <-s.deadline.C:
+		s.tick()
+	case now := <-s.ticker.C:
+		s.feedWatchdog()
+		s.sampleIfDue(now)
+		s.tick()
 	}
 }
 
-// adopt makes an intent the current one, and applies the settings that others hold.
+func (s *supervisor) tick() { s.send(lifecycle.Tick{Vitals: s.vitals()}) }
+
+// send gives the lifecycle an event, and does what it says.
+func (s *supervisor) send(event lifecycle.Event) {
+	before := s.machine.State()
+	var actions []lifecycle.Action
+	if s.machine, actions = s.machine.Step(event, time.Now()); s.machine.State() != before {
+		s.Log.Trace("lifecycle", "from", before, "to", s.machine.State())
+		s.endTask()
+		s.task, s.endTask = context.WithCancel(s.ctx)
+	}
+	s.performAll(actions)
+}
+
+// beside runs work beside the loop, and then its completion on the loop, unless ctx has ended by then.
+// Work must not touch the supervisor.
+func (s *supervisor) beside(ctx context.Context, work func(context.Context) completion) {
+	go func() {
+		finish := work(ctx)
+		select {
+		case s.finished <- func() {
+			if ctx.Err() == nil {
+				finish()
+			}
+		}:
+		case <-ctx.Done():
+		}
+	}()
+}
+
+// then is the completion that only sends an event.
+func (s *supervisor) then(event lifecycle.Event) completion { return func() { s.send(event) } }
+
+// adopt puts an intent in force, and applies the settings that others hold.
 func (s *supervisor) adopt(i intent) {
 	s.intent = i
-	s.Log.SetLevel(i.settings.LogLevel)
-	s.Gateway.SetHoldTimeout(i.settings.HoldTimeout)
-	tick := min(time.Second, i.settings.Poll)
-	for _, limit := range []time.Duration{i.settings.HangTimeout, systemd.WatchdogInterval()} {
-		if limit > 0 {
-			tick = min(tick, limit/4)
-		}
+	limits := limitsOf(i.Settings)
+	s.machine = s.machine.WithLimits(limits)
+	s.Log.SetLevel(i.Settings.LogLevel)
+	s.Gateway.SetHoldTimeout(i.Settings.HoldTimeout)
+	tick := limits.Tick()
+	if watchdog := s.Notifier.WatchdogInterval(); watchdog > 0 {
+		tick = min(tick, watchdog/4)
 	}
 	s.ticker.Reset(tick)
 }
 
-// shutDown lets the requests in flight finish, up to the drain timeout, and ends the server.
-func (s *supervisor) shutDown(line string) {
-	systemd.Stopping()
-	s.enter(status.Stopping, line)
-	s.turn.Release()
-	if s.Stopping != nil {
-		s.Stopping()
+func limitsOf(set settings.Settings) lifecycle.Limits {
+	return lifecycle.Limits{
+		Wait: set.Wait, Drain: set.DrainTimeout, Poll: set.Poll, RestoreAfter: set.RestoreAfter,
+		Hang: set.HangTimeout, MaxRestarts: set.MaxRestarts,
 	}
+}
 
-	ctx, hurry := context.WithTimeout(context.Background(), s.settings.DrainTimeout)
-	defer hurry()
-	if s.server == nil {
-		hurry()
-	}
-	closed := make(chan struct{})
-	var cut error
-	go func() {
-		defer close(closed)
-		cut = s.Gateway.Close(ctx)
-	}()
-	if s.until(closed) != nil { // a second signal, or no server left to wait for
-		hurry()
-		<-closed
-	}
-	if s.server != nil {
-		if err := s.endServer(cut == nil); err != nil {
-			s.Log.Debug("not waiting for the server, which has been killed", "reason", err)
-		}
+func (s *supervisor) feedWatchdog() {
+	s.Notifier.Alive()
+	// Other states have deadlines of their own; a load has none, so it must be seen to move.
+	if !s.machine.EverReady() && (s.machine.State() != lifecycle.Loading || s.server == nil || s.server.moved()) {
+		s.Notifier.Progressing()
 	}
 }

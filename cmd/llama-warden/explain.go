@@ -7,12 +7,13 @@ import (
 	"os"
 
 	"llama-warden/cmd/llama-warden/explain"
+	"llama-warden/llama"
 )
 
 func explainLog(args []string) int {
 	args, asJSON := cutSwitch(args, "--json")
 	if len(args) > 1 {
-		return finish(errors.New("explain reads one file, or standard input"))
+		return finish(llama.Invalid(errors.New("explain reads one file, or standard input")))
 	}
 	var log io.Reader = os.Stdin
 	if path := cmp.Or(args...); path != "" && path != "-" {

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"slices"
 	"strings"
+
+	"llama-warden/llama"
 )
 
 // cutSwitch removes a flag from args, and reports whether it was there.
@@ -21,7 +23,7 @@ func cutOption(args []string, flag string) (rest []string, value string, err err
 		case args[i] != flag:
 			rest = append(rest, args[i])
 		case i+1 == len(args):
-			return nil, "", errors.New(flag + " needs a value")
+			return nil, "", llama.Invalid(errors.New(flag + " needs a value"))
 		default:
 			i++
 			value = args[i]

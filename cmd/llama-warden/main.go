@@ -3,17 +3,15 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"runtime/debug"
 	"strings"
-	"syscall"
+	"sync"
 
 	"llama-warden/internal/nvml"
-	"llama-warden/supervisor"
-	"llama-warden/supervisor/survey"
+	"llama-warden/llama"
+	"llama-warden/supervisor/preflight"
 )
 
 // The exit codes are EX_TEMPFAIL and EX_CONFIG of sysexits.h, so that a unit can restart on one and not the other.
@@ -49,7 +47,7 @@ func run(ctx context.Context, args []string) int {
 	case nvml.HelperCommand:
 		return finish(nvml.ServeHelper(os.Stdin, os.Stdout))
 	default:
-		return finish(fmt.Errorf("%q is neither a command nor a flag; see `llama-warden help`", command))
+		return finish(llama.Invalid(fmt.Errorf("%q is neither a command nor a flag; see `llama-warden help`", command)))
 	}
 }
 
@@ -67,20 +65,19 @@ func exitCode(err error) int {
 	if err == nil {
 		return 0
 	}
-	if fatal, ok := errors.AsType[*supervisor.FatalError](err); ok && fatal.Temporary {
-		return exitLater
-	}
-	for _, passing := range []error{fs.ErrNotExist, survey.ErrUnavailable, syscall.EADDRINUSE, syscall.EADDRNOTAVAIL} {
-		if errors.Is(err, passing) {
-			return exitLater
-		}
-	}
-	return exitNever
+	return failureCode(preflight.Hopeless(err))
 }
 
-func release() string {
+func failureCode(hopeless bool) int {
+	if hopeless {
+		return exitNever
+	}
+	return exitLater
+}
+
+var release = sync.OnceValue(func() string {
 	if info, ok := debug.ReadBuildInfo(); ok && version == "" {
 		return info.Main.Version
 	}
 	return version
-}
+})

@@ -9,7 +9,6 @@ import (
 	"runtime/debug"
 
 	"llama-warden/cmd/llama-warden/report"
-	"llama-warden/estimator"
 	"llama-warden/estimator/planner"
 	"llama-warden/llama"
 	"llama-warden/supervisor/preflight"
@@ -61,22 +60,23 @@ func decide(ctx context.Context, args []string, gpus string) (request planner.Re
 		launch, err = llama.Parse(llama.Assume(llama.Newest), set.Args, os.Environ())
 	}
 	if err == nil {
-		err = launch.Service.CheckExposure([]string{launch.Service.Host})
+		err = launch.Service.CheckExposure(launch.Service.Hosts)
 	}
 	if err != nil {
 		return request, decision, err
 	}
-	inputs := preflight.Inputs{
-		Launch: launch, Policy: set.Policy, Surveyor: &survey.Surveyor{GPUs: monitor, CacheDir: set.StateDir},
-		Lessons: func(m estimator.Machine) planner.Lessons {
-			record, _ := store.For(set.StateDir, launch, m.Devices).Load() // a launch would go on without it too
-			return record.Lessons
-		},
-	}
+	inputs := preflight.Inputs{Launch: launch, Policy: set.Policy, Surveyor: &survey.Surveyor{GPUs: monitor, CacheDir: set.StateDir}}
 	if gpus != "" {
 		if inputs.Imagined, err = survey.Imagined(gpus); err != nil {
-			return request, decision, fmt.Errorf("--gpus: %w", err)
+			return request, decision, llama.Invalid(fmt.Errorf("--gpus: %w", err))
 		}
 	}
-	return preflight.Run(ctx, inputs)
+	facts, err := preflight.Gather(ctx, inputs)
+	if err != nil {
+		return request, decision, err
+	}
+	record, _ := store.For(set.StateDir, launch, facts.Machine.Devices).Load() // a launch would go on without it too
+	facts.Lessons = record.Lessons
+	decision, err = facts.Decide(ctx)
+	return facts.Request, decision, err
 }

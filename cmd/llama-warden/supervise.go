@@ -2,12 +2,10 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net"
 	"net/http"
 	"os"
-	"os/signal"
 	"runtime"
 	"strings"
 	"syscall"
@@ -15,6 +13,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"llama-warden/internal/llamaapi"
 	"llama-warden/internal/llamabin"
 	"llama-warden/internal/nvml"
 	"llama-warden/internal/output"
@@ -25,16 +24,31 @@ import (
 	"llama-warden/supervisor/child"
 	"llama-warden/supervisor/control"
 	"llama-warden/supervisor/gateway"
+	"llama-warden/supervisor/lifecycle"
+	"llama-warden/supervisor/preflight"
 	"llama-warden/supervisor/settings"
+	"llama-warden/supervisor/status"
 )
 
 // flushDeadline is how long a slow reader of the output can delay the exit.
 const flushDeadline = 2 * time.Second
 
+// A warden is the parts of this process that a supervisor is wired to.
+type warden struct {
+	args           []string
+	stdout, stderr *output.Stream
+	log            hclog.Logger
+	board          control.Board
+	events         chan lifecycle.Event
+
+	dir     *control.Dir
+	gateway *gateway.Gateway
+}
+
 func supervise(ctx context.Context, args []string) int {
 	set, err := settings.Load(args, os.Environ())
 	if err != nil {
-		systemd.Status(err.Error())
+		systemd.Manager{}.Status(err.Error())
 		return finish(err)
 	}
 	if llama.ExitsAtOnce(set.Args) {
@@ -44,25 +58,21 @@ func supervise(ctx context.Context, args []string) int {
 	if os.Getenv("GOMAXPROCS") == "" {
 		runtime.GOMAXPROCS(1)
 	}
-	c := supervisor.Config{
-		Version: release(), Settings: set, Board: new(control.Board),
-		Stdout: output.New(os.Stdout), Stderr: output.New(os.Stderr),
-		Reread: func(ctx context.Context, current llama.Launch) (settings.Settings, llama.Launch, error) {
-			return reread(ctx, args, current)
-		},
-	}
-	c.Log = hclog.New(&hclog.LoggerOptions{Name: "llama-warden", Level: set.LogLevel, JSONFormat: set.LogJSON, Output: c.Stderr.Urgent()})
+	w := &warden{args: args, stdout: output.New(os.Stdout), stderr: output.New(os.Stderr), events: make(chan lifecycle.Event)}
+	w.log = hclog.New(&hclog.LoggerOptions{Name: "llama-warden", Level: set.LogLevel, JSONFormat: set.LogJSON, Output: w.stderr.Urgent()})
 	for _, ignored := range set.Ignored {
-		c.Log.Warn("ignoring " + ignored)
+		w.log.Warn("ignoring " + ignored)
 	}
-	if err = wireAndRun(ctx, c); err != nil {
-		reportEnd(c, err)
+	outcome, err := w.run(ctx, set)
+	if err != nil {
+		outcome = lifecycle.Outcome{Failed: true, Hopeless: preflight.Hopeless(err), Headline: "stopped: " + err.Error()}
 	}
+	code := w.reportEnd(outcome, set.LogJSON)
 	ctx, cancel := context.WithTimeout(ctx, flushDeadline)
 	defer cancel()
-	c.Stderr.Flush(ctx)
-	c.Stdout.Flush(ctx)
-	return exitCode(err)
+	w.stderr.Flush(ctx)
+	w.stdout.Flush(ctx)
+	return code
 }
 
 // becomeServer replaces the warden with the server, for the flags that only print something.
@@ -75,81 +85,102 @@ func becomeServer(set settings.Settings) error {
 	return fmt.Errorf("run %s: %w", path, err)
 }
 
-func reread(ctx context.Context, args []string, current llama.Launch) (settings.Settings, llama.Launch, error) {
-	set, err := settings.Load(args, os.Environ())
-	if err != nil {
-		return set, llama.Launch{}, err
-	}
-	build, err := set.Build(ctx, current.Env)
-	if err != nil {
-		return set, llama.Launch{}, err
-	}
-	launch, err := current.Edited(build, set.Args)
-	return set, launch, err
-}
-
-// wireAndRun opens what the supervisor works with, runs it, and closes it all again.
-func wireAndRun(ctx context.Context, c supervisor.Config) error {
+// run opens what the supervisor works with, runs it, and closes it all again.
+func (w *warden) run(ctx context.Context, set settings.Settings) (none lifecycle.Outcome, err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	c.Stop, c.Reload = listenForRequests(ctx, c)
+	w.listenForRequests(ctx, set.Config)
 	if os.Getpid() == 1 {
 		go child.ReapOrphans(ctx)
 	}
-	public, err := systemd.Listener()
+	public, err := inheritPublic()
 	if err != nil {
-		return err
+		return none, err
 	}
-	c.GPUs = startMonitor(ctx)
-	defer c.GPUs.Close()
-	if c.Launch, err = c.Settings.Launch(ctx, os.Environ()); err != nil {
-		return err
-	}
-	if public == nil {
-		c.Hosts = []string{c.Launch.Service.Host}
-		if public, err = gateway.Listen(c.Launch.Service); err != nil {
-			return err
-		}
-	} else {
-		if address, ok := public.Addr().(*net.TCPAddr); ok {
-			c.Hosts = []string{address.IP.String()}
-		}
-		// While the warden drains, new clients then queue in systemd's socket for its successor.
-		c.Stopping = func() { _ = public.Close() }
-	}
-	defer public.Close()
+	defer public.close()
+	gpus := startMonitor(ctx)
+	defer gpus.Close()
 
-	dir, err := control.Open(ctx, c.Settings.StateDir)
-	if err != nil {
-		return err
+	config := supervisor.Config{Settings: set}
+	if config.Launch, err = set.Launch(ctx, os.Environ()); err != nil {
+		return none, err
 	}
-	defer dir.Close()
-	c.Address, c.Socket = public.Addr().String(), dir.ServerSocket()
+	if config.Certificate, err = gateway.LoadCertificate(config.Launch.Service); err != nil {
+		return none, err
+	}
+	if err := public.open(config.Launch.Service); err != nil {
+		return none, err
+	}
+	if w.dir, err = control.Open(ctx, set.StateDir, w.serving(http.HandlerFunc(w.board.ServePrivate))); err != nil {
+		return none, err
+	}
+	defer w.dir.Close()
 
-	scrape := metrics.Handler(c.Board)
-	c.Gateway, err = gateway.New(gateway.Config{
-		Service: c.Launch.Service, Socket: c.Socket, Log: c.Log, Metrics: scrape, Status: http.HandlerFunc(c.Board.ServePublic),
-	})
-	if err != nil {
-		return err
-	}
-	if c.Settings.Metrics != "" {
-		listener, err := new(net.ListenConfig).Listen(ctx, "tcp", c.Settings.Metrics)
+	scrape := metrics.Handler(&w.board)
+	if set.Metrics != "" {
+		listener, err := new(net.ListenConfig).Listen(ctx, "tcp", set.Metrics)
 		if err != nil {
-			return fmt.Errorf("the metrics address: %w", err)
+			return none, fmt.Errorf("the metrics address: %w", err)
 		}
 		defer listener.Close()
-		c.Log.Info("metrics on " + listener.Addr().String())
-		go serveAside(listener, monitoring(c.Board, scrape), c.Log)
+		w.log.Info("metrics on " + listener.Addr().String())
+		go w.serving(monitoring(&w.board, scrape))(listener)
 	}
-	go serveAside(dir.Listener, http.HandlerFunc(c.Board.ServePrivate), c.Log)
-	go func() {
-		if err := c.Gateway.Serve(public); err != nil {
-			c.Log.Error("the public address no longer accepts clients", "error", err)
-		}
-	}()
+	w.gateway = gateway.New(gateway.Config{
+		Service: config.Launch.Service, Certificate: config.Certificate, SpareDir: w.dir.Path,
+		Log: w.log, Metrics: scrape, Status: http.HandlerFunc(w.board.ServePublic),
+	})
+	for _, listener := range public.listeners {
+		go func() {
+			if err := w.gateway.Serve(listener); err != nil {
+				w.tell(ctx, lifecycle.ListenerFailed{Reason: err.Error()})
+			}
+		}()
+	}
+	return supervisor.Run(ctx, config, supervisor.Environment{
+		Start: w.start, Reread: w.reread, Publish: w.publish, Gateway: w.gateway, GPUs: gpus, Notifier: public, Log: w.log,
+		Address: public.address(), Hosts: public.hosts, Events: w.events,
+	}), nil
+}
 
-	return supervisor.Run(c)
+func (w *warden) start(launch llama.Launch) (supervisor.Server, error) {
+	private, socket, err := w.dir.Prepare(launch)
+	if err != nil {
+		return supervisor.Server{}, err
+	}
+	process, err := child.Start(child.Config{
+		Path: private.Build.Path, Args: private.Args, Env: systemd.WithoutManager(private.Env),
+		Stdout: w.stdout, Stderr: w.stderr, Quiet: private.Service.RaisedVerbosity, Redactor: launch.Redactor(),
+	})
+	if err != nil {
+		return supervisor.Server{}, err
+	}
+	client := llamaapi.New(socket, private.Service)
+	w.gateway.Attach(client)
+	return supervisor.Server{Process: process, Gauges: process, Probe: client}, nil
+}
+
+func (w *warden) reread(ctx context.Context, current supervisor.Config) (next supervisor.Config, err error) {
+	next.Settings = current.Settings
+	if info, err := os.Stat(next.Settings.Config); err != nil || info.Mode().IsRegular() { // a pipe can be read only once
+		if next.Settings, err = settings.Load(w.args, os.Environ()); err != nil {
+			return next, err
+		}
+	}
+	build, err := next.Settings.Build(ctx, current.Launch.Env)
+	if err != nil {
+		return next, err
+	}
+	if next.Launch, err = current.Launch.Edited(build, next.Settings.Args); err != nil {
+		return next, err
+	}
+	next.Certificate, err = gateway.LoadCertificate(next.Launch.Service)
+	return next, err
+}
+
+func (w *warden) publish(s status.Snapshot) {
+	s.Version, s.PID, s.Dropped = release(), os.Getpid(), w.stdout.Dropped()+w.stderr.Dropped()
+	w.board.Post(s)
 }
 
 // startMonitor runs the NVML helper from the kernel's link to this program, which survives a package upgrade.
@@ -160,61 +191,20 @@ func startMonitor(ctx context.Context) *nvml.Monitor {
 	return monitor
 }
 
-// listenForRequests turns signals and edits of the config file into requests to stop and to reload.
-func listenForRequests(ctx context.Context, c supervisor.Config) (stop chan os.Signal, reload chan os.Signal) {
-	stop, reload = make(chan os.Signal, 2), make(chan os.Signal, 1)
-	signal.Notify(stop, syscall.SIGTERM, syscall.SIGINT)
-	signal.Notify(reload, syscall.SIGHUP)
-	// Go would otherwise exit when the reader of its output goes away.
-	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
-	if c.Settings.Config == "" {
-		return stop, reload
+// reportEnd says why the warden gives up, and returns its exit code. The first line stands alone, since it is all
+// that systemd shows.
+func (w *warden) reportEnd(outcome lifecycle.Outcome, asJSON bool) int {
+	if !outcome.Failed {
+		return 0
 	}
-	err := settings.Watch(ctx, c.Settings.Config, func() {
-		select {
-		case reload <- syscall.SIGHUP:
-		default: // one is already waiting, and will read this edit too
-		}
-	})
-	if err != nil {
-		c.Log.Warn("edits of the config file need a SIGHUP", "error", err)
-	}
-	return stop, reload
-}
-
-func monitoring(board *control.Board, scrape http.Handler) http.Handler {
-	mux := http.NewServeMux()
-	mux.Handle("GET /metrics", scrape)
-	mux.HandleFunc("GET /status", board.ServePublic)
-	mux.HandleFunc("GET /livez", board.ServeLive)
-	mux.HandleFunc("GET /readyz", board.ServeReady)
-	return mux
-}
-
-// serveAside answers until the listener is closed.
-func serveAside(listener net.Listener, handler http.Handler, log hclog.Logger) {
-	server := http.Server{
-		Handler: handler, ReadTimeout: 10 * time.Second, WriteTimeout: 10 * time.Second, IdleTimeout: 5 * time.Minute,
-		ErrorLog: log.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Debug}),
-	}
-	if err := server.Serve(listener); !errors.Is(err, net.ErrClosed) {
-		log.Error("stopped answering on "+listener.Addr().String(), "error", err)
-	}
-}
-
-// reportEnd says why the warden gives up. The first line stands alone, since it is all that systemd shows.
-func reportEnd(c supervisor.Config, err error) {
-	fatal, ok := errors.AsType[*supervisor.FatalError](err)
-	if !ok {
-		fatal = &supervisor.FatalError{Headline: "stopped: " + err.Error()}
-	}
-	systemd.Status(fatal.Headline)
-	switch detail := strings.Trim(fatal.Detail, "\n"); {
+	systemd.Manager{}.Status(outcome.Headline)
+	switch detail := strings.Trim(outcome.Detail, "\n"); {
 	case detail == "":
-		c.Log.Error(fatal.Headline)
-	case c.Settings.LogJSON:
-		c.Log.Error(fatal.Headline, "detail", detail)
+		w.log.Error(outcome.Headline)
+	case asJSON:
+		w.log.Error(outcome.Headline, "detail", detail)
 	default:
-		c.Log.Error(fatal.Headline + "\n\n" + detail)
+		w.log.Error(outcome.Headline + "\n\n" + detail)
 	}
+	return failureCode(outcome.Hopeless)
 }

@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"llama-warden/llama"
 )
 
 const (
@@ -26,7 +28,7 @@ func Find(setting string) (string, error) {
 			return "", fmt.Errorf("find llama-server: %w", err)
 		}
 		if isWarden(setting) {
-			return "", fmt.Errorf("%s is llama-warden itself, not the real llama-server", setting)
+			return "", llama.Invalid(fmt.Errorf("%s is llama-warden itself, not the real llama-server", setting))
 		}
 		return filepath.Abs(setting)
 	}

@@ -31,7 +31,6 @@ func Inspect(ctx context.Context, path string, env []string, cacheDir string) (l
 	if err != nil {
 		return llama.Build{}, fmt.Errorf("find llama-server: %w", err)
 	}
-	files := id
 	said, cached := diskcache.Load[selfDescription](cacheDir, "build-"+id)
 	b := llama.Identify(said.Help, said.Version)
 	if !cached || b.Opaque() {
@@ -45,14 +44,14 @@ func Inspect(ctx context.Context, path string, env []string, cacheDir string) (l
 			diskcache.Store(cacheDir, "build-"+id, said)
 		}
 	}
-	b.Path, b.ID, b.Fingerprint = path, id, files
+	b.Path, b.ID = path, id
 	return b, nil
 }
 
-// Replaced reports whether the binary or its libraries have changed on disk since it was inspected.
-func Replaced(b llama.Build, env []string) bool {
-	files, _, err := fingerprint(b.Path, env)
-	return err == nil && files != b.Fingerprint
+// Unchanged reports whether the binary and its libraries are known to be as they were when it was inspected.
+func Unchanged(b llama.Build, env []string) bool {
+	id, complete, err := fingerprint(b.Path, env)
+	return err == nil && complete && id == b.ID
 }
 
 func describe(ctx context.Context, path string, env []string) (selfDescription, error) {

@@ -16,49 +16,51 @@ import (
 // startupGrace is how long start-up may go on after its last sign of progress.
 const startupGrace = 90 * time.Second
 
+// Manager is the service manager.
+type Manager struct{}
+
 // Ready says that the server serves. It also ends a reload.
-func Ready() { notify(daemon.SdNotifyReady) }
+func (Manager) Ready() { notify(daemon.SdNotifyReady) }
 
 // Stopping says that the warden is on its way out.
-func Stopping() { notify(daemon.SdNotifyStopping) }
+func (Manager) Stopping() { notify(daemon.SdNotifyStopping) }
 
 // Status sets the one line that `systemctl status` shows.
-func Status(line string) { notify("STATUS=" + strings.ReplaceAll(line, "\n", " ")) }
+func (Manager) Status(line string) { notify("STATUS=" + strings.ReplaceAll(line, "\n", " ")) }
 
 // Progressing extends the start-up timeout, so that a slow load is not killed while it still moves.
-func Progressing() { notify(fmt.Sprintf("EXTEND_TIMEOUT_USEC=%d", startupGrace.Microseconds())) }
+func (Manager) Progressing() {
+	notify(fmt.Sprintf("EXTEND_TIMEOUT_USEC=%d", startupGrace.Microseconds()))
+}
 
 // Reloading says that the config is being read again. Ready must follow.
-func Reloading() {
+func (Manager) Reloading() {
 	var now unix.Timespec
 	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &now) // Type=notify-reload matches this against its request
 	notify(fmt.Sprintf("%s\nMONOTONIC_USEC=%d", daemon.SdNotifyReloading, time.Duration(now.Nano()).Microseconds()))
 }
 
 // Alive feeds the watchdog.
-func Alive() { notify(daemon.SdNotifyWatchdog) }
+func (Manager) Alive() { notify(daemon.SdNotifyWatchdog) }
 
 // WatchdogInterval is the longest that Alive may go uncalled, or zero if there is no watchdog.
-func WatchdogInterval() time.Duration {
+func (Manager) WatchdogInterval() time.Duration {
 	interval, _ := daemon.SdWatchdogEnabled(false) // a malformed value means no watchdog
 	return interval
 }
 
-// Listener returns the socket that systemd has opened for the warden, or nil if there is none.
-func Listener() (net.Listener, error) {
-	files := activation.Files(true)
-	if len(files) == 0 {
-		return nil, nil
+// Listeners returns the sockets that systemd has opened for the warden, if any.
+func Listeners() ([]net.Listener, error) {
+	var listeners []net.Listener
+	for _, file := range activation.Files(true) {
+		listener, err := net.FileListener(file)
+		_ = file.Close() // the listener has a copy
+		if err != nil {
+			return nil, fmt.Errorf("the socket unit must use ListenStream: %w", err)
+		}
+		listeners = append(listeners, listener)
 	}
-	if len(files) > 1 {
-		return nil, fmt.Errorf("the socket unit passes %d sockets, but the server has one address", len(files))
-	}
-	defer files[0].Close()
-	listener, err := net.FileListener(files[0])
-	if err != nil {
-		return nil, fmt.Errorf("the socket unit must use ListenStream: %w", err)
-	}
-	return listener, nil
+	return listeners, nil
 }
 
 // WithoutManager removes from env what would let a child speak for the unit.

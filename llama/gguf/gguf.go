@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -28,6 +29,22 @@ type File struct {
 	Path     string // the first shard
 	Metadata Metadata
 	Tensors  []Tensor
+
+	shards []shard
+}
+
+// A shard is one file of a model, as it was when it was read.
+type shard struct {
+	path string
+	info fs.FileInfo
+}
+
+// Unchanged reports whether the model's paths still lead to the files that were read, as they were then.
+func (f *File) Unchanged() bool {
+	return !slices.ContainsFunc(f.shards, func(s shard) bool {
+		now, err := os.Stat(s.path)
+		return err != nil || !os.SameFile(now, s.info) || now.Size() != s.info.Size() || !now.ModTime().Equal(s.info.ModTime())
+	})
 }
 
 // Tensor is one weight.
@@ -61,14 +78,14 @@ func Read(path string) (*File, error) {
 		return nil, fmt.Errorf("%s: %w", path, damaged("the name of the first shard must end in %s", shardSuffix(1, count)))
 	}
 	for n := int64(2); n <= count; n++ {
-		shard, err := readShard(stem+shardSuffix(n, count), allowed)
+		next, err := readShard(stem+shardSuffix(n, count), allowed)
 		if errors.Is(err, fs.ErrNotExist) {
 			return nil, fmt.Errorf("shard %d of %d is missing: %w", n, count, err)
 		}
 		if err != nil {
 			return nil, fmt.Errorf("shard %d of %d: %w", n, count, err)
 		}
-		file.Tensors = append(file.Tensors, shard.Tensors...)
+		file.Tensors, file.shards = append(file.Tensors, next.Tensors...), append(file.shards, next.shards...)
 	}
 	if want := file.Metadata.Int("split.tensors.count", int64(len(file.Tensors))); want != int64(len(file.Tensors)) {
 		return nil, fmt.Errorf("%s: %w", path, damaged("its shards hold %d tensors, not %d", len(file.Tensors), want))
@@ -99,5 +116,6 @@ func readShard(path string, allowed *allowance) (*File, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
+	file.shards = []shard{{path, info}}
 	return file, nil
 }

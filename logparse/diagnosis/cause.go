@@ -44,5 +44,5 @@ func RestartCauses() []Cause {
 // Memory reports whether a smaller configuration is the cure. For a leak it is not.
 func (c Cause) Memory() bool { return c == OOMLoad || c == OOMRuntime || c == OOMHost }
 
-// Permanent reports whether starting again at once would fail in the same way.
-func (c Cause) Permanent() bool { return c == BadModel || c == BadArgs || c == PortInUse }
+// ImplicatesRequests reports whether a request that was in flight could have been the cause.
+func (c Cause) ImplicatesRequests() bool { return c.Memory() || c == Crash || c == Hang }

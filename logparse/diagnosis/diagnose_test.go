@@ -116,7 +116,7 @@ func TestForgedLinesCannotStopOrDegrade(t *testing.T) {
 		}
 		got := Diagnose(e).Cause
 		assert.NotEmpty(t, got)
-		assert.False(t, got.Permanent() || got == Missing, got)
+		assert.NotContains(t, []Cause{BadModel, BadArgs, PortInUse, Missing}, got)
 		assert.False(t, got.Memory() && (got != OOMHost || !e.Busy), got)
 	})
 }

@@ -6,7 +6,12 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"strconv"
+	"strings"
 	"time"
+
+	"llama-warden/internal/hostmem"
+	"llama-warden/llama/bytesize"
 
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
@@ -93,6 +98,31 @@ func kernelEffort(pid int) uint64 {
 	stat, _ := proc.Stat() // a counter that cannot be read does not move
 	io, _ := proc.IO()
 	return uint64(stat.MajFlt) + uint64(stat.ResidentMemory()) + io.ReadBytes + io.WChar
+}
+
+// CPU is the processor time that the server has used, with that of the processes that it started.
+func (p *Process) CPU() time.Duration { return cpuTime(p.pid) }
+
+func cpuTime(pid int) time.Duration {
+	proc, err := procfs.NewProc(pid)
+	if err != nil {
+		return 0
+	}
+	stat, _ := proc.Stat() // time that cannot be read does not pass
+	used := time.Duration(stat.CPUTime() * float64(time.Second))
+	children, _ := os.ReadFile(fmt.Sprintf("/proc/%d/task/%[1]d/children", pid))
+	for word := range strings.FieldsSeq(string(children)) {
+		if child, err := strconv.Atoi(word); err == nil {
+			used += cpuTime(child)
+		}
+	}
+	return used
+}
+
+// Anonymous is the server's own memory on the host, or zero if that cannot be read.
+func (p *Process) Anonymous() bytesize.Bytes {
+	used, _ := hostmem.Anonymous(p.pid)
+	return used
 }
 
 // Dying reports whether the process has begun to exit. It gives up its memory then, well before Exited is closed.

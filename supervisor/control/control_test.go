@@ -18,19 +18,18 @@ import (
 
 func open(t *testing.T, address string) *control.Dir {
 	t.Helper()
-	dir, err := control.Open(t.Context(), "")
-	require.NoError(t, err)
-	t.Cleanup(func() { assert.NoError(t, dir.Close()) })
 	board := new(control.Board)
 	board.Post(status.Snapshot{Address: address})
-	go func() { _ = http.Serve(dir.Listener, http.HandlerFunc(board.ServePrivate)) }() // it ends with the folder
+	dir, err := control.Open(t.Context(), "", func(l net.Listener) { _ = http.Serve(l, http.HandlerFunc(board.ServePrivate)) })
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, dir.Close()) })
 	return dir
 }
 
 func TestAWardenSkipsPlacesThatItCannotWriteAndIsStillFound(t *testing.T) {
 	t.Setenv("RUNTIME_DIRECTORY", "/proc/read-only")
 	t.Setenv("XDG_RUNTIME_DIR", rig.ShortTempDir(t))
-	folder := filepath.Dir(open(t, "a").ServerSocket())
+	folder := open(t, "a").Path()
 	open(t, "b")
 
 	info, err := os.Stat(folder)
@@ -42,16 +41,17 @@ func TestAWardenSkipsPlacesThatItCannotWriteAndIsStillFound(t *testing.T) {
 
 func TestOnlyTheFoldersOfDeadWardensAreCleared(t *testing.T) {
 	t.Setenv("RUNTIME_DIRECTORY", rig.ShortTempDir(t))
-	living, killed := open(t, "living"), open(t, "killed")
-	listener, ok := killed.Listener.(*net.UnixListener)
-	require.True(t, ok)
+	living, killed := open(t, "living").Path(), filepath.Join(os.Getenv("RUNTIME_DIRECTORY"), "llama-warden-1")
+	require.NoError(t, os.Mkdir(killed, 0o700))
+	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: filepath.Join(killed, "control.sock")})
+	require.NoError(t, err)
 	listener.SetUnlinkOnClose(false)
 	require.NoError(t, listener.Close())
-	for _, dir := range []*control.Dir{living, killed} {
-		require.NoError(t, os.Chtimes(dir.Listener.Addr().String(), time.Time{}, time.Now().Add(-time.Hour)))
+	for _, dir := range []string{living, killed} {
+		require.NoError(t, os.Chtimes(filepath.Join(dir, "control.sock"), time.Time{}, time.Now().Add(-time.Hour)))
 	}
 
 	open(t, "next")
-	assert.DirExists(t, filepath.Dir(living.ServerSocket()))
-	assert.NoDirExists(t, filepath.Dir(killed.ServerSocket()))
+	assert.DirExists(t, living)
+	assert.NoDirExists(t, killed)
 }

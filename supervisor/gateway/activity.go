@@ -1,6 +1,9 @@
 package gateway
 
 import (
+	"bytes"
+	"net/http"
+	"slices"
 	"sync/atomic"
 	"time"
 )
@@ -11,31 +14,35 @@ type Activity struct {
 	// those that wait for a slow client. Held counts requests of every kind
 	// that wait for a server or for a connection to it.
 	InFlight, Held int
+	// Engaged is true while a restart would cut anything but a subscription.
+	Engaged bool
 	// Progress rises with each piece of inference output and each completion.
 	Progress uint64
 
-	Answered uint64 // inference requests that the server completed with 200
-	Replayed uint64 // requests sent again because their server died
-	Rejected uint64 // requests that got an error of the gateway's in place of an answer
-	Cut      uint64 // streams that broke after their output began
-	Fatal    uint64 // requests given up because they kept killing the server
+	Answered  uint64 // inference requests that the server completed with 200
+	Replayed  uint64 // requests sent again because their server died
+	Rejected  uint64 // requests that got an error of the gateway's in place of an answer
+	Cut       uint64 // streams that broke after their output began
+	Fatal     uint64 // requests given up because they kept killing the server
+	Abandoned uint64 // inference requests whose client left while the server had them
 
 	// LastActive is when an inference request last arrived or ended.
 	LastActive time.Time
-	// Unreachable is when the server was found beyond use, until Down: it refuses
-	// connections, or is a router stuck on a dead model. Requests are held, so a
-	// server that lives on must be replaced.
-	Unreachable time.Time
-	// ComputeErrors counts "Compute error." answers since the last good one.
-	ComputeErrors int
+	// Unreachable is true from when the server is found beyond use until Down: it
+	// refuses connections, or is a router stuck on a dead model. Requests are held,
+	// so a server that lives on must be replaced.
+	Unreachable bool
+	// ServerErrors counts the inference requests that the server has failed with a 500
+	// since its last good answer, and BackendErrors those for which it blamed its back end.
+	ServerErrors, BackendErrors int
 	// LongestWaiting is the longest held prompt in tokens, roughly.
 	LongestWaiting int
 }
 
 // tally holds the counts that exchanges keep without the gate's lock.
 type tally struct {
-	progress, answered, replayed, rejected, cut, fatal atomic.Uint64
-	computeErrors                                      atomic.Int64
+	progress, answered, replayed, rejected, cut, fatal, abandoned atomic.Uint64
+	serverErrors, backendErrors                                   atomic.Int64
 }
 
 // Activity reports the present state. It never waits for a client or a server.
@@ -47,18 +54,32 @@ func (g *Gateway) Activity() Activity {
 	a.Rejected = g.tally.rejected.Load()
 	a.Cut = g.tally.cut.Load()
 	a.Fatal = g.tally.fatal.Load()
-	a.ComputeErrors = int(g.tally.computeErrors.Load())
+	a.Abandoned = g.tally.abandoned.Load()
+	a.ServerErrors = int(g.tally.serverErrors.Load())
+	a.BackendErrors = int(g.tally.backendErrors.Load())
 	return a
 }
 
-// completed records an inference answer that the server gave in full.
-func (t *tally) completed(ok, computeError bool) {
-	switch {
-	case computeError:
-		t.computeErrors.Add(1)
-	case ok:
-		t.computeErrors.Store(0)
+// backendErrors are how llama-server words a failure of the decode itself, whatever the
+// back end. None can come from generated text, in which quotes are escaped.
+var backendErrors = [][]byte{[]byte(`"message":"Compute error.`), []byte(`"message":"decode() failed`)}
+
+// completed records an inference answer that the server gave in full, by its status and the end of its body.
+func (t *tally) completed(status int, tail []byte) {
+	switch status {
+	case http.StatusOK:
+		t.clearErrors()
 		t.answered.Add(1)
 		t.progress.Add(1)
+	case http.StatusInternalServerError:
+		t.serverErrors.Add(1)
+		if slices.ContainsFunc(backendErrors, func(words []byte) bool { return bytes.Contains(tail, words) }) {
+			t.backendErrors.Add(1)
+		}
 	}
+}
+
+func (t *tally) clearErrors() {
+	t.serverErrors.Store(0)
+	t.backendErrors.Store(0)
 }

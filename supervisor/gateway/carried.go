@@ -2,44 +2,36 @@ package gateway
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
-	"net/http"
 	"net/url"
 	"slices"
 	"strconv"
 	"strings"
 	"sync"
 
+	"llama-warden/internal/llamaapi"
+
 	"github.com/tidwall/gjson"
 )
 
-const (
-	adaptersEndpoint = "/lora-adapters"
-	maxUnrestorable  = 256 // entries in the list of what a restart will lose
-)
+// maxUnrestorable bounds the list of what a restart will lose.
+const maxUnrestorable = 256
 
 // carried is the state that clients gave the server through its API.
 type carried struct {
 	mu           sync.Mutex
-	adapters     []adapter       // nil until a client sets scales
-	unrestorable map[string]bool // what cannot be carried over, in words
-	orphaned     bool            // the server that had all this is gone
-}
-
-type adapter struct {
-	ID    int     `json:"id"`
-	Path  string  `json:"path"`
-	Scale float64 `json:"scale"`
+	adapters     []llamaapi.Adapter // nil until a client sets scales
+	unrestorable map[string]bool    // what cannot be carried over, in words
+	orphaned     bool               // the server that had all this is gone
 }
 
 // note records the effect of a request that the server has just accepted.
-func (c *carried) note(ctx context.Context, server api, endpoint string, query url.Values, body []byte) error {
-	if endpoint == adaptersEndpoint {
+func (c *carried) note(ctx context.Context, server *llamaapi.Client, endpoint string, query url.Values, body []byte) error {
+	if endpoint == llamaapi.AdaptersPath {
 		// The server's own list has the paths, which outlast a change of flags.
-		adapters, err := server.adapters(ctx)
+		adapters, err := server.Adapters(ctx)
 		if err != nil {
 			return err
 		}
@@ -85,7 +77,7 @@ func (c *carried) orphan() {
 
 // restore gives a new server what can be carried over, and names the rest.
 // No request is in flight, so holding the lock meanwhile delays nobody.
-func (c *carried) restore(ctx context.Context, server api) (lost []string, err error) {
+func (c *carried) restore(ctx context.Context, server *llamaapi.Client) (lost []string, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if !c.orphaned {
@@ -101,13 +93,13 @@ func (c *carried) restore(ctx context.Context, server api) (lost []string, err e
 	return lost, nil
 }
 
-func (c *carried) restoreScales(ctx context.Context, server api) (lost []string, err error) {
-	present, err := server.adapters(ctx)
+func (c *carried) restoreScales(ctx context.Context, server *llamaapi.Client) (lost []string, err error) {
+	present, err := server.Adapters(ctx)
 	gone := rescale(present, c.adapters)
 	if err == nil {
-		err = server.setAdapters(ctx, present)
+		err = server.SetAdapters(ctx, present)
 	}
-	if errors.Is(err, errDeclined) {
+	if _, declined := errors.AsType[*llamaapi.StatusError](err); declined {
 		c.adapters = nil
 		return []string{"the LoRA scales"}, nil
 	} else if err != nil {
@@ -122,33 +114,13 @@ func (c *carried) restoreScales(ctx context.Context, server api) (lost []string,
 
 // rescale gives the present adapters the scales that they had before, and
 // returns the earlier ones that are no longer there.
-func rescale(present, earlier []adapter) (gone []adapter) {
+func rescale(present, earlier []llamaapi.Adapter) (gone []llamaapi.Adapter) {
 	gone = slices.Clone(earlier)
 	for i := range present {
-		if at := slices.IndexFunc(gone, func(a adapter) bool { return a.Path == present[i].Path }); at >= 0 {
+		if at := slices.IndexFunc(gone, func(a llamaapi.Adapter) bool { return a.Path == present[i].Path }); at >= 0 {
 			present[i].Scale = gone[at].Scale
 			gone = slices.Delete(gone, at, at+1)
 		}
 	}
 	return gone
-}
-
-func (a api) adapters(ctx context.Context) ([]adapter, error) {
-	data, err := a.call(ctx, http.MethodGet, adaptersEndpoint, nil)
-	if err != nil {
-		return nil, err
-	}
-	var list []adapter
-	if err := json.Unmarshal(data, &list); err != nil {
-		return nil, errors.Join(errDeclined, err)
-	}
-	return list, nil
-}
-
-func (a api) setAdapters(ctx context.Context, list []adapter) error {
-	data, err := json.Marshal(list)
-	if err == nil {
-		_, err = a.call(ctx, http.MethodPost, adaptersEndpoint, data)
-	}
-	return err
 }

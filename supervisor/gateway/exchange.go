@@ -6,6 +6,8 @@ import (
 	"io"
 	"net/http"
 	"strings"
+
+	"llama-warden/internal/llamaapi"
 )
 
 // An exchange is one request from its arrival to the end of its answer.
@@ -29,6 +31,9 @@ func (g *Gateway) newExchange(w http.ResponseWriter, r *http.Request) *exchange 
 	f := g.front.Load()
 	x := &exchange{Gateway: g, front: f, request: r, endpoint: strings.TrimPrefix(r.URL.Path, f.prefix)}
 	x.route = classify(r.Method, r.URL.Path, f.prefix)
+	if asksForUpgrade(r) && x.route.kind == page {
+		x.route.kind = tunnel
+	}
 	x.ticket.kind, x.ticket.keyless = x.route.kind, !f.accepts(r.Header)
 	x.client = client{w: w, control: http.NewResponseController(w), body: r.Body, waiting: &x.ticket.onClient}
 	return x
@@ -106,9 +111,10 @@ func (x *exchange) giveUp(e *apiError) {
 // The next try does: a dead one refuses it.
 func (x *exchange) deliver(ctx context.Context, server *upstream) error {
 	defer x.gate.leave(&x.ticket)
+	defer x.noteIfAbandoned(ctx)
 	replayable := x.route.kind.replayable() && x.body.rest == nil
 	for try := 1; ; try++ {
-		err := x.attempt(ctx, server, try > 1 || !replayable)
+		err := x.attempt(ctx, server, try > 1 || !replayable || ctx.Err() != nil)
 		switch {
 		case err == nil:
 			return nil
@@ -120,7 +126,7 @@ func (x *exchange) deliver(ctx context.Context, server *upstream) error {
 			return errCut
 		case !replayable:
 			return errNotRepeated
-		case try == maxTries && errors.Is(err, errModelAbsent) && (api{server, x.front}).stuck(ctx):
+		case try == maxTries && errors.Is(err, errModelAbsent) && routerStuck(ctx, server.Client):
 			x.log.Warn("the router has not noticed that one of its models died")
 			return errGone
 		case try == maxTries:
@@ -135,8 +141,22 @@ func (x *exchange) deliver(ctx context.Context, server *upstream) error {
 	}
 }
 
+func (x *exchange) noteIfAbandoned(ctx context.Context) {
+	if ctx.Err() != nil && x.ticket.kind == inference {
+		x.tally.abandoned.Add(1)
+	}
+}
+
+// completed records the end of an answer. A server gives up on a client that has left with a 200, whether or not
+// its decode loop runs, so that proves nothing.
+func (x *exchange) completed(status int, tail []byte) {
+	if x.ticket.kind == inference && x.request.Context().Err() == nil {
+		x.tally.completed(status, tail)
+	}
+}
+
 func (x *exchange) attempt(ctx context.Context, server *upstream, fresh bool) error {
-	if x.route.kind == effect && x.endpoint == adaptersEndpoint {
+	if x.route.kind == effect && x.endpoint == llamaapi.AdaptersPath {
 		ctx = context.WithoutCancel(ctx) // new scales count even if their client leaves
 	}
 	r, err := server.send(ctx, x.outgoing(), fresh)
@@ -154,6 +174,9 @@ func (x *exchange) outgoing() *http.Request {
 	header := in.Header.Clone()
 	for _, name := range []string{"Connection", "Keep-Alive", "Expect", "Te", "Upgrade"} {
 		delete(header, name)
+	}
+	if x.route.kind == tunnel {
+		header["Connection"], header["Upgrade"] = in.Header["Connection"], in.Header["Upgrade"]
 	}
 	if x.ticket.keyless { // only the keys in force count, whatever else the server may have read
 		header.Del("Authorization")

@@ -3,7 +3,9 @@ package gateway
 import (
 	"crypto/subtle"
 	"crypto/tls"
+	"errors"
 	"fmt"
+	"io/fs"
 	"net"
 	"net/http"
 	"net/netip"
@@ -24,17 +26,27 @@ type front struct {
 	originHosts []string
 }
 
-func newFront(s llama.Service) (*front, error) {
+func newFront(s llama.Service, certificate *tls.Certificate) *front {
 	f := &front{prefix: s.APIPrefix, keys: s.APIKeys, checksHost: s.ChecksHost, originHosts: s.OriginHosts}
+	if certificate != nil {
+		f.tls = &tls.Config{Certificates: []tls.Certificate{*certificate}, MinVersion: tls.VersionTLS12}
+	}
+	return f
+}
+
+// LoadCertificate reads the service's TLS files. There is no certificate if it has none.
+func LoadCertificate(s llama.Service) (*tls.Certificate, error) {
 	if s.TLSCert == "" || s.TLSKey == "" { // llama-server ignores one without the other
-		return f, nil
+		return nil, nil
 	}
-	cert, err := tls.LoadX509KeyPair(s.TLSCert, s.TLSKey)
-	if err != nil {
-		return nil, fmt.Errorf("cannot use certificate %s with key %s: %w", s.TLSCert, s.TLSKey, err)
+	certificate, err := tls.LoadX509KeyPair(s.TLSCert, s.TLSKey)
+	if err == nil {
+		return &certificate, nil
 	}
-	f.tls = &tls.Config{Certificates: []tls.Certificate{cert}, MinVersion: tls.VersionTLS12}
-	return f, nil
+	if _, unreadable := errors.AsType[*fs.PathError](err); !unreadable {
+		err = llama.Invalid(err)
+	}
+	return nil, fmt.Errorf("cannot use certificate %s with key %s: %w", s.TLSCert, s.TLSKey, err)
 }
 
 // accepts is llama-server's key check.

@@ -92,32 +92,32 @@ func TestTheAccessLogKeepsSecrets(t *testing.T) {
 
 func TestListen(t *testing.T) {
 	t.Parallel()
-	l, err := Listen(llama.Service{Host: "127.0.0.1"})
+	l, err := listen("127.0.0.1", llama.Service{})
 	require.NoError(t, err)
 	defer l.Close()
-	_, err = Listen(llama.Service{Host: "127.0.0.1", Port: l.Addr().(*net.TCPAddr).Port})
+	_, err = listen("127.0.0.1", llama.Service{Port: l.Addr().(*net.TCPAddr).Port})
 	require.ErrorIs(t, err, syscall.EADDRINUSE)
 
-	socket := llama.Service{Host: filepath.Join(rig.ShortTempDir(t), "public.sock")}
-	first, err := Listen(socket)
+	socket := filepath.Join(rig.ShortTempDir(t), "public.sock")
+	first, err := listen(socket, llama.Service{})
 	require.NoError(t, err)
-	_, err = Listen(socket)
+	_, err = listen(socket, llama.Service{})
 	require.ErrorIs(t, err, syscall.EADDRINUSE, "a socket in use is left alone")
 	first.(*net.UnixListener).SetUnlinkOnClose(false)
 	require.NoError(t, first.Close())
-	second, err := Listen(socket)
+	second, err := listen(socket, llama.Service{})
 	require.NoError(t, err, "an abandoned socket is replaced")
 	require.NoError(t, second.Close())
 
-	require.NoError(t, os.WriteFile(socket.Host, nil, 0o600))
-	_, err = Listen(socket)
+	require.NoError(t, os.WriteFile(socket, nil, 0o600))
+	_, err = listen(socket, llama.Service{})
 	require.Error(t, err)
-	assert.FileExists(t, socket.Host, "any other file is left alone")
+	assert.FileExists(t, socket, "any other file is left alone")
 }
 
 func TestUnusableTLSFilesAreNamed(t *testing.T) {
 	t.Parallel()
-	_, err := New(Config{Service: llama.Service{TLSCert: "no.crt", TLSKey: "no.key"}, Log: hclog.NewNullLogger()})
+	_, err := LoadCertificate(llama.Service{TLSCert: "no.crt", TLSKey: "no.key"})
 	require.ErrorIs(t, err, os.ErrNotExist)
 	require.ErrorContains(t, err, "no.crt")
 }

@@ -24,8 +24,9 @@ const loadingConnections = 2
 type gate struct {
 	mu      sync.Mutex
 	phase   phase
-	server  *upstream // the present one, or the next
-	limit   int       // of tickets in flight
+	server  *upstream // the present one, or none
+	room    capacity
+	limits  [laneCount]int // of tickets in flight
 	timeout time.Duration
 
 	queue           []*ticket // by order
@@ -35,25 +36,34 @@ type gate struct {
 	solo            *ticket
 	drainers        []chan struct{}
 
-	heldSince, unreachable, lastActive time.Time
+	heldSince, lastActive time.Time
+	unreachable           bool // the present server was found beyond use
 }
 
 // headcount counts the tickets to which special rules apply.
-type headcount struct{ keyless, risky int }
+type headcount struct {
+	keyless, risky, alone int
+	lanes                 [laneCount]int
+}
 
 func (h *headcount) add(t *ticket, n int) {
+	h.lanes[t.kind.lane()] += n
 	if t.keyless {
 		h.keyless += n
 	}
 	if t.kind.risky() {
 		h.risky += n
 	}
+	if t.alone {
+		h.alone += n
+	}
 }
 
-func newGate(socket string) *gate {
+func newGate(room capacity) *gate {
 	return &gate{
-		server:   newUpstream(socket),
-		limit:    loadingConnections,
+		server:   noUpstream(),
+		room:     room,
+		limits:   [laneCount]int{otherLane: loadingConnections},
 		timeout:  DefaultHoldTimeout,
 		inFlight: map[*ticket]struct{}{},
 	}
@@ -64,7 +74,7 @@ func newGate(socket string) *gate {
 func (g *gate) tryEnter(t *ticket, want phase) (*upstream, phase) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	overtakes := t.kind.risky() && g.waiting.risky > 0
+	overtakes := t.kind == inference && g.waiting.lanes[inferenceLane] > 0 || t.kind.risky() && g.waiting.alone > 0
 	if g.phase != want || !g.fits(t) || overtakes || g.excluded(t) {
 		return nil, g.phase
 	}
@@ -196,7 +206,8 @@ func (g *gate) stamp(t *ticket) {
 
 // fits reports whether there is a connection for t. Keyless ones get half at most.
 func (g *gate) fits(t *ticket) bool {
-	return len(g.inFlight) < g.limit && (!t.keyless || 2*g.flying.keyless < g.limit)
+	limit := g.limits[t.kind.lane()]
+	return g.flying.lanes[t.kind.lane()] < limit && (!t.keyless || 2*g.flying.keyless < limit)
 }
 
 // excluded reports whether t must wait so that a suspect can run alone.
@@ -220,7 +231,7 @@ func (g *gate) dequeued(t *ticket, server *upstream, refusal *apiError) {
 // dispatch acts on a change: it admits whoever may go, in order of arrival,
 // and tells those who wait for a drain.
 func (g *gate) dispatch() {
-	if g.phase == serving && len(g.inFlight) < g.limit {
+	if g.phase == serving && (g.hasRoom(inferenceLane) || g.hasRoom(otherLane)) {
 		blocked := false
 		g.queue = slices.DeleteFunc(g.queue, func(t *ticket) bool {
 			blocked = blocked || g.excluded(t)
@@ -239,6 +250,9 @@ func (g *gate) dispatch() {
 		g.drainers = nil
 	}
 }
+
+// hasRoom reports whether anyone waits for a lane that is not full.
+func (g *gate) hasRoom(l lane) bool { return g.waiting.lanes[l] > 0 && g.flying.lanes[l] < g.limits[l] }
 
 func (g *gate) busy() bool {
 	for t := range g.inFlight {

@@ -8,23 +8,26 @@
 //
 // The supervisor drives the gateway from one goroutine:
 //
-//	New -> Open -> [Hold -> Drained] -> Down -> Open -> ... -> Close
+//	New -> Attach -> Open -> [Hold -> Drained -> Resume] -> Down -> Attach -> Open -> ... -> Close
 //
 // Activity and SetHoldTimeout may be called from any goroutine.
 package gateway
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"net"
 	"net/http"
 	"os"
-	"path/filepath"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
+	"golang.org/x/sync/semaphore"
 
+	"llama-warden/internal/llamaapi"
 	"llama-warden/llama"
 )
 
@@ -55,9 +58,9 @@ const (
 	sendTimeout       = time.Minute // ...in this time
 	readerTimeout     = 10 * time.Minute
 	clientIdle        = 2 * time.Minute
-	upstreamIdle      = time.Second // llama-server hangs up after five
+	upstreamIdle      = time.Second     // llama-server hangs up after five
+	halfClosedGrace   = 2 * time.Second // llama-server looks each second for a client that has stopped sending
 	pingInterval      = 15 * time.Second
-	watchInterval     = time.Second
 	quickTimeout      = 3 * time.Second
 	lastErrorsTimeout = time.Second // for the last errors to reach their clients
 )
@@ -74,9 +77,10 @@ const (
 
 // Config is what a Gateway needs to know.
 type Config struct {
-	Service llama.Service
-	Socket  string // where every server listens
-	Log     hclog.Logger
+	Service     llama.Service
+	Certificate *tls.Certificate // nil for plain HTTP
+	SpareDir    func() string    // for large bodies, if the temporary folder is read-only
+	Log         hclog.Logger
 
 	// Metrics and Status answer /warden/metrics and /warden/status.
 	// The gateway decides who may ask.
@@ -94,19 +98,26 @@ type Gateway struct {
 	carried carried
 	tally   tally
 
+	clients           *semaphore.Weighted // their descriptors
+	warnOfDescriptors func()
+
 	pingInterval time.Duration
 }
 
 // New returns a gateway that answers as a loading llama-server does until the
-// first Open. It fails if the TLS files cannot be used.
-func New(c Config) (*Gateway, error) {
+// first Open.
+func New(c Config) *Gateway {
+	room := presentCapacity()
 	g := &Gateway{
-		log:  c.Log,
-		own:  map[string]http.Handler{"/warden/metrics": c.Metrics, "/warden/status": c.Status},
-		gate: newGate(c.Socket),
-		// The socket's directory is sure to be writable, but is often in RAM.
-		spools:       newSpools(os.TempDir(), filepath.Dir(c.Socket)),
+		log:          c.Log,
+		own:          map[string]http.Handler{"/warden/metrics": c.Metrics, "/warden/status": c.Status},
+		gate:         newGate(room),
+		spools:       newSpools(os.TempDir, c.SpareDir),
 		pingInterval: pingInterval,
+		clients:      semaphore.NewWeighted(int64(room.clients)),
+		warnOfDescriptors: sync.OnceFunc(func() {
+			c.Log.Warn("further clients wait to be accepted; raise the limit on open files", "clients", room.clients)
+		}),
 	}
 	g.server = http.Server{
 		Handler:                      http.HandlerFunc(g.handle),
@@ -116,18 +127,13 @@ func New(c Config) (*Gateway, error) {
 		DisableGeneralOptionsHandler: true,
 		ErrorLog:                     c.Log.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Debug}),
 	}
-	if err := g.Reconfigure(c.Service); err != nil {
-		return nil, err
-	}
-	return g, nil
+	g.Configure(c.Service, c.Certificate)
+	return g
 }
 
 // Serve answers clients on l. It returns nil after Close, or once l is closed.
 func (g *Gateway) Serve(l net.Listener) error {
-	ctx, cancel := context.WithCancel(context.Background())
-	defer cancel()
-	go g.watch(ctx)
-	err := g.server.Serve(frontListener{l, &g.front})
+	err := g.server.Serve(g.newListener(l))
 	if errors.Is(err, http.ErrServerClosed) || errors.Is(err, net.ErrClosed) {
 		return nil
 	}
@@ -137,38 +143,36 @@ func (g *Gateway) Serve(l net.Listener) error {
 // SetHoldTimeout sets how long a request waits while no server serves.
 func (g *Gateway) SetHoldTimeout(d time.Duration) { g.gate.setTimeout(d) }
 
-// Reconfigure adopts the keys, prefix and certificate of the next server.
-// On an error nothing changes.
-func (g *Gateway) Reconfigure(s llama.Service) error {
-	f, err := newFront(s)
-	if err != nil {
-		return err
-	}
-	g.front.Store(f)
-	return nil
+// Configure adopts keys, a prefix and a certificate.
+func (g *Gateway) Configure(s llama.Service, certificate *tls.Certificate) {
+	g.front.Store(newFront(s, certificate))
 }
 
-// Open releases the held requests to a server that is ready, over at most the
-// given number of connections, idle ones included. A new server first gets
-// the LoRA scales of its predecessor, and lost names the state that could not
-// be carried over. On an error, requests stay held.
-//
-// Open also undoes a Hold that was not followed by Down.
-func (g *Gateway) Open(ctx context.Context, connections int) (lost []string, err error) {
-	if g.gate.current().severed() {
-		g.Down(Blameless)
-	}
-	lost, err = g.carried.restore(ctx, api{g.gate.current(), g.front.Load()})
-	if err != nil {
+// Attach names the server that has just been started. Before the first Open it serves its own loading page.
+func (g *Gateway) Attach(server *llamaapi.Client) { g.gate.attach(newUpstream(server)) }
+
+// Open releases the held requests to the attached server, which is ready. It
+// first gets the LoRA scales of its predecessor, and lost names the state that
+// could not be carried over. It waits for the server until ctx ends. On an
+// error, requests stay held.
+func (g *Gateway) Open(ctx context.Context) (lost []string, err error) {
+	server := g.gate.current()
+	if lost, err = g.carried.restore(ctx, server.Client); err != nil {
 		return nil, err
 	}
-	g.tally.computeErrors.Store(0)
-	g.gate.open(max(connections, 1))
+	g.tally.clearErrors()
+	g.gate.open(server)
 	return lost, nil
 }
 
 // Hold makes new requests wait. Those in flight go on.
 func (g *Gateway) Hold() { g.gate.hold() }
+
+// Resume undoes a Hold that was not followed by Disconnect or Down.
+func (g *Gateway) Resume() { g.gate.open(g.gate.current()) }
+
+// Disconnect holds requests, and hangs up on the server.
+func (g *Gateway) Disconnect() { g.gate.lose(g.gate.current()) }
 
 // Drained returns a channel that is closed once no request is in flight.
 // Subscriptions, which never end, do not count.

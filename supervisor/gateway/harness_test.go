@@ -14,6 +14,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"github.com/stretchr/testify/require"
 
+	"llama-warden/internal/llamaapi"
 	"llama-warden/llama"
 	"llama-warden/test/rig"
 )
@@ -24,12 +25,13 @@ import (
 // stage is a gateway, with the test as its supervisor and its server.
 type stage struct {
 	*Gateway
-	t      *testing.T
-	url    string
-	socket string
-	client *http.Client
-	stop   func() // ends the server as a signal would
-	calls  chan *call
+	t       *testing.T
+	url     string
+	socket  string
+	service llama.Service // of the next server
+	client  *http.Client
+	stop    func() // ends the server as a signal would
+	calls   chan *call
 }
 
 // A call is a request that has reached the server and waits for the test to answer.
@@ -53,13 +55,13 @@ func newLoadingStage(t *testing.T, service llama.Service, tweaks ...func(*Gatewa
 	t.Helper()
 	s := &stage{t: t, socket: filepath.Join(rig.ShortTempDir(t), "private.sock"), calls: make(chan *call, 64)}
 	page := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "own page") })
-	var err error
-	s.Gateway, err = New(Config{Service: service, Socket: s.socket, Log: hclog.NewNullLogger(), Metrics: page, Status: page})
-	require.NoError(t, err)
+	s.Gateway = New(Config{Service: service, SpareDir: t.TempDir, Log: hclog.NewNullLogger(), Metrics: page, Status: page})
+	s.service = service
+	s.service.Threads = llama.Threads{Inference: 8, Other: 8}
 	for _, tweak := range tweaks {
 		tweak(s.Gateway)
 	}
-	l, err := Listen(llama.Service{Host: "127.0.0.1"})
+	l, err := listen("127.0.0.1", service)
 	require.NoError(t, err)
 	s.url = "http://" + l.Addr().String()
 	s.client = &http.Client{Transport: &http.Transport{DisableCompression: true}, Timeout: rig.Patience}
@@ -94,12 +96,15 @@ func (s *stage) listen() {
 	go func() { _ = fake.Serve(l) }()
 	s.stop = func() { _ = l.Close(); _ = fake.Close() }
 	s.t.Cleanup(s.stop)
+	client := llamaapi.New(s.socket, s.service)
+	s.t.Cleanup(client.Close)
+	s.Attach(client)
 }
 
 // start starts a server and opens the gateway to it.
 func (s *stage) start() (lost []string) {
 	s.listen()
-	lost, err := s.Open(s.t.Context(), 8)
+	lost, err := s.Open(s.t.Context())
 	require.NoError(s.t, err)
 	return lost
 }

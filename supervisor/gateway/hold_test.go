@@ -50,13 +50,16 @@ func TestHeldRequestsAreReleasedInOrder(t *testing.T) {
 	}
 	s.send("GET /health", "")().isError(t, errLoading)
 
-	s.listen()
-	_, err := s.Open(t.Context(), 1)
-	require.NoError(t, err)
+	s.service.Threads.Inference = 1
+	s.start()
 	for i, answer := range answers {
 		c := s.next()
 		assert.Equal(t, 2-i, s.Activity().Held)
-		s.send("GET /health", "")().is(t, http.StatusOK, `{"status":"ok"}`)
+		for _, line := range []string{"GET /health", "GET /props", "POST /tokenize"} {
+			lookup := s.send(line, "")
+			s.next().ok("at once")
+			lookup().is(t, http.StatusOK, "at once")
+		}
 		c.ok("echo " + c.body)
 		answer().is(t, http.StatusOK, fmt.Sprint("echo ", i))
 	}
@@ -64,10 +67,10 @@ func TestHeldRequestsAreReleasedInOrder(t *testing.T) {
 
 func TestHoldTimeoutCountsOnlyTimeWithoutAServer(t *testing.T) {
 	t.Parallel()
-	s := newStage(t, llama.Service{})
+	s := newLoadingStage(t, llama.Service{})
+	s.service.Threads.Inference = 1
+	s.start()
 	s.SetHoldTimeout(0)
-	_, err := s.Open(t.Context(), 1)
-	require.NoError(t, err)
 	first := s.send(chat, "")
 	running := s.next()
 	queued := s.send(chat, "")
@@ -102,7 +105,7 @@ func TestAClientThatLeavesFreesItsPlaceAndCancelsItsWork(t *testing.T) {
 	s.await("the spool is empty", func(Activity) bool { return s.spools.files.TryAcquire(fileBudget) })
 }
 
-func TestGuestsAndSlowSendersTakeNoPlaces(t *testing.T) {
+func TestKeylessAndSlowSendersTakeNoPlaces(t *testing.T) {
 	t.Parallel()
 	s := newStage(t, keyed)
 	s.kill()
@@ -126,7 +129,7 @@ func TestBodiesWithNoRoomPassOnceButAreNotHeld(t *testing.T) {
 	big := strings.Repeat("0123456789", 300_000)
 	for name, tweak := range map[string]func(*Gateway){
 		"budget spent":          func(g *Gateway) { g.spools.files = semaphore.NewWeighted(100_000) },
-		"no writable directory": func(g *Gateway) { g.spools.dirs = []string{"/dev/null"} },
+		"no writable directory": func(g *Gateway) { g.spools.file.dirs = nil },
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -1,31 +1,91 @@
 package gateway
 
 import (
-	"crypto/tls"
+	"context"
 	"errors"
 	"io/fs"
 	"net"
 	"net/netip"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
-	"sync/atomic"
 	"syscall"
+
+	"github.com/prometheus/procfs"
+	"golang.org/x/sys/unix"
 
 	"llama-warden/llama"
 )
 
-// Listen binds the address that llama-server would have bound. When another
-// program has it, the error is syscall.EADDRINUSE.
-func Listen(s llama.Service) (net.Listener, error) {
-	if strings.HasSuffix(s.Host, ".sock") {
-		return listenUnix(s.Host)
+// Listen binds the addresses that llama-server would have bound. When another
+// program has one, the error is syscall.EADDRINUSE.
+func Listen(s llama.Service) (listeners []net.Listener, err error) {
+	for _, host := range s.Hosts {
+		l, err := listen(host, s)
+		if err != nil {
+			for _, l := range listeners {
+				_ = l.Close()
+			}
+			return nil, err
+		}
+		listeners = append(listeners, l)
+	}
+	return listeners, nil
+}
+
+func listen(host string, s llama.Service) (net.Listener, error) {
+	if strings.HasSuffix(host, ".sock") {
+		return listenUnix(host)
 	}
 	network := "tcp"
-	if ip, err := netip.ParseAddr(s.Host); err == nil && ip.Is4() {
+	if ip, err := netip.ParseAddr(host); err == nil && ip.Is4() {
 		network = "tcp4" // or Go would open 0.0.0.0 to IPv6 as well
 	}
-	return net.Listen(network, net.JoinHostPort(strings.Trim(s.Host, "[]"), strconv.Itoa(s.Port)))
+	address := net.JoinHostPort(strings.Trim(host, "[]"), strconv.Itoa(s.Port))
+	if s.ReusePort {
+		return listenShared(network, address)
+	}
+	l, err := net.Listen(network, address)
+	if !errors.Is(err, syscall.EADDRINUSE) || listenedOn(s.Port) {
+		return l, err
+	}
+	// An older server's closed connections linger for a minute, and yield only to the option that it bound with.
+	shared, err := listenShared(network, address)
+	if err != nil {
+		return nil, err
+	}
+	raw, err := shared.(*net.TCPListener).SyscallConn()
+	if err == nil {
+		err = setReusePort(raw, 0) // or a second server could take half of the clients
+	}
+	return shared, err
+}
+
+func listenShared(network, address string) (net.Listener, error) {
+	config := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) error { return setReusePort(raw, 1) }}
+	return config.Listen(context.Background(), network, address)
+}
+
+func setReusePort(raw syscall.RawConn, on int) (err error) {
+	closed := raw.Control(func(fd uintptr) { err = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_REUSEPORT, on) })
+	return errors.Join(closed, err)
+}
+
+// listenedOn reports whether any program listens on a TCP port, or may do so.
+func listenedOn(port int) bool {
+	proc, err := procfs.NewDefaultFS()
+	if err != nil {
+		return true
+	}
+	v4, err := proc.NetTCP()
+	v6, _ := proc.NetTCP6() // the kernel may have no IPv6
+	for _, socket := range slices.Concat(v4, v6) {
+		if socket.LocalPort == uint64(port) && socket.St == unix.BPF_TCP_LISTEN {
+			return true
+		}
+	}
+	return err != nil
 }
 
 func listenUnix(path string) (net.Listener, error) {
@@ -49,22 +109,4 @@ func abandoned(path string) bool {
 		_ = c.Close()
 	}
 	return errors.Is(err, syscall.ECONNREFUSED)
-}
-
-// frontListener prepares accepted connections, with TLS whenever the present
-// configuration asks for it.
-type frontListener struct {
-	net.Listener
-	front *atomic.Pointer[front]
-}
-
-func (l frontListener) Accept() (net.Conn, error) {
-	c, err := l.Listener.Accept()
-	if s, ok := c.(duplex); ok {
-		c, err = newSocket(s, readerTimeout)
-	}
-	if config := l.front.Load().tls; err == nil && config != nil {
-		return tls.Server(c, config), nil
-	}
-	return c, err
 }

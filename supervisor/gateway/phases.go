@@ -4,11 +4,18 @@ import "time"
 
 // This file is the supervisor's side of the gate: the changes of phase.
 
-func (g *gate) open(limit int) {
+func (g *gate) attach(server *upstream) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.phase != closed {
-		g.phase, g.limit = serving, limit
+	g.server = server
+}
+
+// open does nothing for a server that has been lost meanwhile.
+func (g *gate) open(server *upstream) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.phase != closed && server == g.server && !g.unreachable {
+		g.phase, g.limits = serving, g.room.lanes(server.Service.Threads)
 		g.dispatch()
 	}
 }
@@ -30,8 +37,8 @@ func (g *gate) beginHolding() {
 func (g *gate) lose(server *upstream) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if server == g.server && g.unreachable.IsZero() {
-		g.unreachable = time.Now()
+	if server == g.server && !g.unreachable {
+		g.unreachable = true
 		g.beginHolding()
 		// A server that got SIGTERM lives on until its clients hang up.
 		server.sever()
@@ -46,7 +53,7 @@ func (g *gate) down(blame Blame) {
 	dead := g.server
 	dead.blame = blame
 	dead.sever() // its children may hold its connections open
-	g.server, g.unreachable = newUpstream(dead.path), time.Time{}
+	g.server, g.unreachable = noUpstream(), false
 	g.beginHolding()
 	clear(g.inFlight)
 	g.flying, g.solo = headcount{}, nil
@@ -54,6 +61,8 @@ func (g *gate) down(blame Blame) {
 		if t.lostTo != dead {
 			return nil
 		}
+		g.waiting.add(t, -1) // being judged changes how it counts
+		defer g.waiting.add(t, 1)
 		return t.judge(blame)
 	})
 	g.dispatch()
@@ -97,7 +106,7 @@ func (g *gate) presentPhase() phase {
 func (g *gate) activity() Activity {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	a := Activity{Held: len(g.queue), LastActive: g.lastActive, Unreachable: g.unreachable}
+	a := Activity{Held: len(g.queue), LastActive: g.lastActive, Unreachable: g.unreachable, Engaged: g.busy()}
 	for t := range g.inFlight {
 		if t.kind == inference && !t.onClient.Load() {
 			a.InFlight++

@@ -11,6 +11,9 @@ import (
 	"testing"
 	"testing/iotest"
 
+	"llama-warden/internal/llamaapi"
+	"llama-warden/llama"
+
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/semaphore"
@@ -25,10 +28,15 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
+func openWith(g *gate, limit int) {
+	g.attach(newUpstream(llamaapi.New("", llama.Service{Threads: llama.Threads{Inference: limit, Other: limit}})))
+	g.open(g.server)
+}
+
 func TestTheQueueIsBoundedButKeepsReplays(t *testing.T) {
 	t.Parallel()
-	g := newGate("")
-	g.open(1)
+	g := newGate(capacityOf(1024))
+	openWith(g, 1)
 	first := &ticket{kind: inference}
 	g.tryEnter(first, serving)
 	g.down(Blameless)
@@ -44,9 +52,9 @@ func TestTheQueueIsBoundedButKeepsReplays(t *testing.T) {
 func TestGateInvariants(t *testing.T) {
 	t.Parallel()
 	rapid.Check(t, func(t *rapid.T) {
-		g := newGate("")
+		g := newGate(capacityOf(1024))
 		limit := rapid.IntRange(1, 4).Draw(t, "limit")
-		g.open(limit)
+		openWith(g, limit)
 		var tickets []*ticket
 		pick := func(t *rapid.T) *ticket {
 			if len(tickets) == 0 {
@@ -68,7 +76,7 @@ func TestGateInvariants(t *testing.T) {
 			},
 			"end":  func(t *rapid.T) { gone := pick(t); g.withdraw(gone, nil); g.leave(gone) },
 			"hold": func(*rapid.T) { g.hold() },
-			"open": func(*rapid.T) { g.open(limit) },
+			"open": func(*rapid.T) { openWith(g, limit) },
 			"die": func(t *rapid.T) {
 				victims, dead := flying(), g.server
 				g.down(rapid.SampledFrom([]Blame{Blameless, Suspect}).Draw(t, "blame"))
@@ -93,7 +101,12 @@ func checkGate(t *rapid.T, g *gate, flying []*ticket) {
 		require.Less(t, q.suspicions, maxSuspicions)
 	}
 	require.Equal(t, []headcount{inFlight, waiting}, []headcount{g.flying, g.waiting})
-	require.LessOrEqual(t, len(flying), g.limit)
+	for l, limit := range g.limits {
+		require.LessOrEqual(t, inFlight.lanes[l], limit)
+	}
+	if at := slices.IndexFunc(g.queue, func(q *ticket) bool { return q.kind == lookup }); at >= 0 && g.phase == serving {
+		require.Equal(t, g.limits[otherLane], inFlight.lanes[otherLane], "a lookup never waits behind inference")
+	}
 	if slices.ContainsFunc(flying, func(f *ticket) bool { return f.suspicions > 0 }) {
 		require.Equal(t, 1, inFlight.risky, "a suspect runs alone")
 	}
@@ -107,7 +120,7 @@ func TestASpoolGivesBackWhatItGotAndThenItsRoom(t *testing.T) {
 	dir := t.TempDir()
 	rapid.Check(t, func(t *rapid.T) {
 		ram, files := rapid.Int64Range(0, 50_000).Draw(t, "ram"), rapid.Int64Range(0, 200_000).Draw(t, "files")
-		p := &spools{ram: semaphore.NewWeighted(ram), files: semaphore.NewWeighted(files), dirs: []string{dir}}
+		p := &spools{ram: semaphore.NewWeighted(ram), files: semaphore.NewWeighted(files), file: spoolFile{dirs: []func() string{func() string { return dir }}}}
 		size := rapid.OneOf(rapid.IntRange(0, 100_000), rapid.IntRange(smallBody-1, smallBody+1)).Draw(t, "size")
 		body := bytes.Repeat([]byte("0123456"), size)[:size]
 		length := rapid.SampledFrom([]int64{-1, int64(size)}).Draw(t, "length")

@@ -1,15 +1,11 @@
 package gateway
 
 import (
-	"bytes"
 	"context"
 	"io"
 	"net/http"
 	"strings"
 )
-
-// computeError cannot come from generated text, in which quotes are escaped.
-var computeError = []byte(`"message":"Compute error."`)
 
 // errorSize is enough for any error that the gateway looks into.
 const errorSize = 1024
@@ -19,6 +15,8 @@ const errorSize = 1024
 func (x *exchange) relay(ctx context.Context, r *reply) error {
 	isStream := r.StatusCode == http.StatusOK && strings.HasPrefix(r.Header.Get("Content-Type"), "text/event-stream")
 	switch {
+	case r.StatusCode == http.StatusSwitchingProtocols:
+		return x.relayTunnel(r)
 	case isStream && x.route.kind == inference:
 		return x.relayEvents(r)
 	case r.ContentLength < 0 && (isStream || x.endpoint == "/cors-proxy"):
@@ -50,11 +48,9 @@ func (x *exchange) relayWhole(ctx context.Context, r *reply) error {
 			return err
 		}
 	}
-	if x.route.kind == inference {
-		x.tally.completed(r.StatusCode == http.StatusOK, r.StatusCode == http.StatusInternalServerError && bytes.Contains(tail, computeError))
-	}
+	x.completed(r.StatusCode, tail)
 	if x.route.kind == effect && r.StatusCode == http.StatusOK {
-		if err := x.carried.note(ctx, api{r.server, x.front}, x.endpoint, x.request.URL.Query(), x.body.head); err != nil {
+		if err := x.carried.note(ctx, r.server.Client, x.endpoint, x.request.URL.Query(), x.body.head); err != nil {
 			return errNotRepeated
 		}
 	}

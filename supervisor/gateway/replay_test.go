@@ -74,20 +74,20 @@ func TestPingsGoOnWhileAStreamIsHeld(t *testing.T) {
 
 func TestALargeBodyIsReplayedFromAFile(t *testing.T) {
 	t.Parallel()
-	s := newStage(t, llama.Service{}, func(g *Gateway) { g.spools.dirs[0] = "/dev/null" })
+	s := newStage(t, llama.Service{}, func(g *Gateway) { g.spools.file.dirs[0] = func() string { return "/dev/null" } })
 	body := `{"prompt":"` + strings.Repeat("word ", 400) + `","image":"` + strings.Repeat("QUJD", 1<<19) + `"}`
 	answer := s.send(chat, body, "Expect: 100-continue")
 	s.next()
 	s.stop()
 	s.awaitHeld(1)
 	assert.InDelta(t, 500, s.Activity().LongestWaiting, 20)
-	assert.False(t, s.Activity().Unreachable.IsZero())
+	assert.True(t, s.Activity().Unreachable)
 	s.restart(Suspect, 1)
 	c := s.next()
 	assert.Equal(t, digest(body), digest(c.body))
 	c.ok("seen")
 	answer().is(t, http.StatusOK, "seen")
-	assert.True(t, s.Activity().Unreachable.IsZero())
+	assert.False(t, s.Activity().Unreachable)
 }
 
 func TestDownCutsConnectionsThatOutliveTheServer(t *testing.T) {
@@ -174,7 +174,7 @@ func TestCutStreamsEndWithAnErrorEvent(t *testing.T) {
 	}
 }
 
-func TestAKillerIsConvictedAndTheInnocentAreAnswered(t *testing.T) {
+func TestAKillerIsGivenUpAndTheOthersAreAnswered(t *testing.T) {
 	t.Parallel()
 	s := newStage(t, llama.Service{})
 	before := s.send(chat, "before")
@@ -208,7 +208,7 @@ func TestAKillerIsConvictedAndTheInnocentAreAnswered(t *testing.T) {
 	assert.EqualValues(t, 1, s.Activity().Fatal)
 }
 
-func TestBlamelessDeathsConvictNobodyButEnd(t *testing.T) {
+func TestBlamelessDeathsSuspectNobodyButEnd(t *testing.T) {
 	t.Parallel()
 	s := newStage(t, llama.Service{})
 	answer := s.send(chat, "")
@@ -233,13 +233,17 @@ func TestComputeErrorsAreCountedInARow(t *testing.T) {
 		{func(c *call) { c.reply(http.StatusInternalServerError, failure) }, 1, false},
 		{func(c *call) { c.stream("data: " + failure + "\n\ndata: [DONE]\n\n"); c.finish() }, 2, true},
 		{func(c *call) { c.reply(http.StatusBadRequest, "{}") }, 2, false},
+		{func(c *call) { c.reply(http.StatusInternalServerError, `{"error":{"message":"a bad template"}}`) }, 2, false},
+		{func(c *call) {
+			c.reply(http.StatusInternalServerError, `{"error":{"message":"decode() failed: lost"}}`)
+		}, 3, false},
 		{func(c *call) { c.stream(fmt.Sprintf("data: {\"content\":%q}\n\n", failure)); c.finish() }, 0, true},
 	} {
 		before := s.Activity().Progress
 		answer := s.send(chat, "")
 		step.answer(s.next())
 		require.NoError(t, answer().err)
-		assert.Equal(t, step.want, s.Activity().ComputeErrors)
+		assert.Equal(t, step.want, s.Activity().BackendErrors)
 		assert.Equal(t, step.progress, s.Activity().Progress > before)
 	}
 }
@@ -261,21 +265,15 @@ func TestStateIsCarriedOverOrNamed(t *testing.T) {
 	post("/models/load", `{"model":"m"}`, "{}")
 	post("/props", "{}", "{}")
 
-	s.Hold()
-	lost, err := s.Open(t.Context(), 8)
-	require.NoError(t, err)
-	assert.Empty(t, lost, "the server is the same")
-
 	s.kill()
-	_, err = s.Open(t.Context(), 8)
-	require.Error(t, err, "nothing listens")
-	require.NoError(t, s.Reconfigure(llama.Service{APIKeys: []string{"new"}}))
+	s.service.APIPrefix, s.service.APIKeys = "", []string{"new"}
+	s.Configure(s.service, nil)
 	s.send(chat, "", "X-Api-Key: new")
 	s.awaitHeld(1)
 
 	s.listen()
 	opened := make(chan []string, 1)
-	go func() { lost, _ := s.Open(t.Context(), 8); opened <- lost }()
+	go func() { lost, _ := s.Open(t.Context()); opened <- lost }()
 	s.next().ok(`[{"id":0,"path":"b","scale":1},{"id":1,"path":"c","scale":1}]`)
 	c := s.next()
 	assert.Equal(t, "/lora-adapters Bearer new", c.RequestURI+" "+c.Header.Get("Authorization"))
@@ -315,6 +313,6 @@ func TestARouterThatLosesAModel(t *testing.T) {
 		}
 		s.next().ok(`{"data":[{"id":"m","status":{"value":"loading"}}]}`)
 		answer().isError(t, errNoAnswer)
-		assert.True(t, s.Activity().Unreachable.IsZero())
+		assert.False(t, s.Activity().Unreachable)
 	})
 }

@@ -15,6 +15,7 @@ const (
 	lookup                   // reads the server's state
 	page                     // the web UI and preflights, which may need no key
 	subscription             // follows events for as long as the client likes
+	tunnel                   // a WebSocket or the like, which may carry inference
 	health
 )
 
@@ -23,6 +24,13 @@ func (k kind) replayable() bool { return k != effect }
 
 // risky reports whether the request's content could kill a server.
 func (k kind) risky() bool { return k == inference || k == utility }
+
+func (k kind) lane() lane {
+	if k == inference {
+		return inferenceLane
+	}
+	return otherLane
+}
 
 // A route is what the gateway knows of one of llama-server's endpoints.
 type route struct {
@@ -44,6 +52,9 @@ var postRoutes = map[string]route{
 	"/v1/messages":             {kind: inference, namedEvents: true},
 	"/audio/transcriptions":    {kind: inference},
 	"/v1/audio/transcriptions": {kind: inference},
+	"/tts":                     {kind: inference},
+	"/v1/audio/speech":         {kind: inference},
+	"/v1/systemone":            {kind: inference},
 	"/embedding":               {kind: inference},
 	"/embeddings":              {kind: inference},
 	"/v1/embeddings":           {kind: inference},

@@ -1,13 +1,13 @@
 package gateway
 
 import (
-	"bytes"
 	"context"
 	"errors"
-	"net/http"
 	"regexp"
 	"sync"
 	"time"
+
+	"llama-warden/internal/llamaapi"
 )
 
 // A router passes requests on to one child for each model, and outlives them.
@@ -40,9 +40,9 @@ func awaitRouter(ctx context.Context, try int) {
 	}
 }
 
-// stuck reports whether a router that keeps failing to connect to a model has
-// no excuse. Older ones never notice a dead child, and must be replaced.
-func (a api) stuck(ctx context.Context) bool {
-	models, err := a.call(ctx, http.MethodGet, "/models", nil)
-	return err == nil && !bytes.Contains(models, []byte(`"value":"loading"`))
+// routerStuck reports whether a router that keeps failing to connect to a model has
+// no reason to. Older ones never notice a dead child, and must be replaced.
+func routerStuck(ctx context.Context, router *llamaapi.Client) bool {
+	loading, err := router.LoadsAModel(ctx)
+	return err == nil && !loading
 }

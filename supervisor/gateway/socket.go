@@ -29,11 +29,19 @@ type socket struct {
 
 	// writeTimeout, unless zero, is how long a write waits for the peer to read.
 	writeTimeout time.Duration
+	closed       func() // may be nil
 }
 
 func newSocket(s duplex, writeTimeout time.Duration) (*socket, error) {
 	raw, err := s.SyscallConn()
-	return &socket{s, raw, writeTimeout}, err
+	return &socket{duplex: s, raw: raw, writeTimeout: writeTimeout}, err
+}
+
+func (s *socket) Close() error {
+	if s.closed != nil {
+		defer s.closed()
+	}
+	return s.duplex.Close()
 }
 
 func (s *socket) Read(p []byte) (int, error) {

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"errors"
 	"io"
-	"os"
 	"sync"
 
 	"golang.org/x/sync/semaphore"
@@ -13,18 +12,18 @@ import (
 // spools stores bodies, within one budget for RAM and one for files.
 type spools struct {
 	ram, files *semaphore.Weighted
-	dirs       []string // the first that is writable gets the files
+	file       spoolFile
 }
 
-func newSpools(dirs ...string) *spools {
-	return &spools{ram: semaphore.NewWeighted(ramBudget), files: semaphore.NewWeighted(fileBudget), dirs: dirs}
+func newSpools(dirs ...func() string) *spools {
+	return &spools{ram: semaphore.NewWeighted(ramBudget), files: semaphore.NewWeighted(fileBudget), file: spoolFile{dirs: dirs}}
 }
 
-// A spool is a body: head, then file, then rest. Unless it has a rest, it can
+// A spool is a body: head, then region, then rest. Unless it has a rest, it can
 // be read any number of times.
 type spool struct {
 	head     []byte
-	file     *os.File // already unlinked
+	region   region // has no File until the body outgrows head
 	fileSize int64
 	rest     io.Reader // what there was no room for, still unread
 
@@ -90,29 +89,20 @@ func (s *spool) spill(r io.Reader) error {
 
 // extend appends data to the file, and reports whether there was room.
 func (s *spool) extend(data []byte) bool {
-	if s.file == nil {
-		s.file = s.from.createFile()
+	claimed := s.region.File != nil
+	if !claimed {
+		s.region, claimed = s.from.file.claim()
 	}
 	n := int64(len(data))
-	if s.file == nil || s.size()+n > maxBody || !s.from.files.TryAcquire(n) {
+	if !claimed || s.size()+n > maxBody || !s.from.files.TryAcquire(n) {
 		return false
 	}
-	if _, err := s.file.Write(data); err != nil {
+	if _, err := s.region.WriteAt(data, s.region.offset+s.fileSize); err != nil {
 		s.from.files.Release(n)
 		return false
 	}
 	s.fileSize += n
 	return true
-}
-
-func (p *spools) createFile() *os.File {
-	for _, dir := range p.dirs {
-		if f, err := os.CreateTemp(dir, "llama-warden-body-"); err == nil {
-			_ = os.Remove(f.Name())
-			return f
-		}
-	}
-	return nil
 }
 
 // size is the number of bytes stored.
@@ -123,7 +113,7 @@ func (s *spool) stored() io.Reader {
 	if s.fileSize == 0 {
 		return bytes.NewReader(s.head)
 	}
-	return io.MultiReader(bytes.NewReader(s.head), io.NewSectionReader(s.file, 0, s.fileSize))
+	return io.MultiReader(bytes.NewReader(s.head), io.NewSectionReader(s.region, s.region.offset, s.fileSize))
 }
 
 // all reads the whole body.
@@ -138,15 +128,15 @@ func (s *spool) all() io.Reader {
 func (s *spool) tail(n int) []byte {
 	fromFile := make([]byte, min(int64(n), s.fileSize))
 	if len(fromFile) > 0 {
-		_, _ = s.file.ReadAt(fromFile, s.fileSize-int64(len(fromFile))) // on failure, zeros match nothing
+		_, _ = s.region.ReadAt(fromFile, s.region.offset+s.fileSize-int64(len(fromFile))) // on failure, zeros match nothing
 	}
 	fromHead := s.head[max(0, len(s.head)-(n-len(fromFile))):len(s.head):len(s.head)]
 	return append(fromHead, fromFile...)
 }
 
 func (s *spool) discard() {
-	if s.file != nil {
-		_ = s.file.Close()
+	if s.region.File != nil {
+		s.from.file.release(s.region)
 		s.from.files.Release(s.fileSize)
 	}
 	if s.ramCharged > 0 {

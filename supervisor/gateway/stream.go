@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"context"
+	"net/http"
 	"sync"
 	"time"
 )
@@ -12,6 +13,7 @@ var (
 	eventEnd       = []byte("\n\n")
 	ping           = []byte(":\n\n")
 	doneEvent      = []byte("data: [DONE]\n\n")
+	serverError    = []byte(`"type":"server_error"`)
 	promptProgress = []byte(`"prompt_progress":{`)
 )
 
@@ -29,12 +31,17 @@ func (x *exchange) relayEvents(r *reply) error {
 	scanner := bufio.NewScanner(r.Body)
 	scanner.Buffer(nil, maxEvent)
 	scanner.Split(splitter.split)
-	var done, failed bool
+	var (
+		done    bool
+		failure []byte // the server's own error event
+	)
 	for scanner.Scan() {
 		events := scanner.Bytes()
 		x.observe(events)
 		done = bytes.HasSuffix(events, doneEvent)
-		failed = failed || bytes.Contains(events, computeError)
+		if bytes.Contains(events, serverError) {
+			failure = bytes.Clone(events[max(len(events)-errorSize, 0):])
+		}
 		if _, err := x.client.Write(events); err != nil {
 			return err
 		}
@@ -48,7 +55,11 @@ func (x *exchange) relayEvents(r *reply) error {
 	case len(splitter.leftover) > 0:
 		_, _ = x.client.Write(splitter.leftover) // the server chose to end so
 	}
-	x.tally.completed(true, failed)
+	if failure != nil {
+		x.completed(http.StatusInternalServerError, failure)
+	} else {
+		x.completed(http.StatusOK, nil)
+	}
 	return nil
 }
 

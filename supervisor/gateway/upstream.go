@@ -2,17 +2,18 @@ package gateway
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
-	"net"
 	"net/http"
 	"sync"
-	"syscall"
 	"time"
+
+	"llama-warden/internal/llamaapi"
 )
 
 // errGone means that a server will take no more requests.
-var errGone = errors.New("the server is gone")
+var errGone = llamaapi.ErrGone
 
 // upstream is the connections to one server process.
 //
@@ -24,7 +25,7 @@ var errGone = errors.New("the server is gone")
 // A caller holds at most one connection, and dials only in place of an idle
 // one, so there are never more connections than the gate has had in flight.
 type upstream struct {
-	path  string
+	*llamaapi.Client
 	blame Blame // for its exit; guarded by the gate's lock
 
 	mu       sync.Mutex
@@ -38,11 +39,27 @@ type conn struct {
 	in       *bufio.Reader
 	out      *bufio.Writer
 	lastUsed time.Time
+	writing  sync.Mutex // held while a request is written
 }
 
-func newUpstream(path string) *upstream {
-	return &upstream{path: path, open: map[*conn]struct{}{}}
+// endRequest passes on the end of the client's sending, which may be the end of the client.
+func (c *conn) endRequest(why error) {
+	if errors.Is(why, context.DeadlineExceeded) {
+		_ = c.Close()
+		return
+	}
+	_ = c.SetDeadline(time.Now().Add(halfClosedGrace))
+	c.writing.Lock()
+	defer c.writing.Unlock()
+	_ = c.CloseWrite()
 }
+
+func newUpstream(server *llamaapi.Client) *upstream {
+	return &upstream{Client: server, open: map[*conn]struct{}{}}
+}
+
+// noUpstream stands for a server that has yet to be started.
+func noUpstream() *upstream { return &upstream{} }
 
 // A reply is a response whose body is still on its connection.
 type reply struct {
@@ -54,18 +71,18 @@ type reply struct {
 }
 
 // send writes req and reads the head of the answer, on a new connection if
-// fresh is set. The connection is closed when ctx ends, which is what makes
-// llama-server cancel its work. The caller must finish the reply.
+// fresh is set. When ctx ends, the server is told that no more will be sent, as
+// the client has told us. It then answers or cancels, as it would for that
+// client. The caller must finish the reply.
 func (u *upstream) send(ctx context.Context, req *http.Request, fresh bool) (*reply, error) {
-	if err := ctx.Err(); err != nil {
-		return nil, err
-	}
-	c, err := u.connect(fresh)
+	c, err := u.connect(ctx, fresh)
 	if err != nil {
 		return nil, err
 	}
-	r := &reply{server: u, conn: c, unwatch: context.AfterFunc(ctx, func() { _ = c.Close() })}
+	c.writing.Lock()
+	r := &reply{server: u, conn: c, unwatch: context.AfterFunc(ctx, func() { c.endRequest(ctx.Err()) })}
 	written := req.Write(c.out) == nil && c.out.Flush() == nil
+	c.writing.Unlock()
 	if !written {
 		_ = c.CloseWrite() // it may have answered without reading it all
 	}
@@ -90,37 +107,43 @@ func (r *reply) finish(whole bool) {
 	}
 }
 
-func (u *upstream) connect(fresh bool) (*conn, error) {
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	if u.open == nil {
-		return nil, errGone
+func (u *upstream) connect(ctx context.Context, fresh bool) (*conn, error) {
+	if c, err := u.takeIdle(fresh); c != nil || err != nil {
+		return c, err
 	}
-	if last := len(u.idle) - 1; last >= 0 {
-		c := u.idle[last]
-		u.idle = u.idle[:last]
-		if !fresh {
-			return c, nil
-		}
-		u.drop(c)
-	}
-	c, err := dial(u.path)
-	if err == nil {
-		u.open[c] = struct{}{}
-	}
-	return c, err
-}
-
-// dial never blocks, as is the way of unix sockets.
-func dial(path string) (*conn, error) {
-	c, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: path})
-	if errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, syscall.ENOENT) {
-		return nil, errGone
-	} else if err != nil {
+	raw, err := u.Dial(ctx)
+	if err != nil {
 		return nil, err
 	}
-	s, err := newSocket(c, 0)
-	return &conn{socket: s, in: bufio.NewReader(s), out: bufio.NewWriterSize(s, blockSize)}, err
+	s, err := newSocket(raw, 0)
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if err != nil || u.open == nil {
+		_ = raw.Close()
+		return nil, cmp.Or(err, errGone)
+	}
+	c := &conn{socket: s, in: bufio.NewReader(s), out: bufio.NewWriterSize(s, blockSize)}
+	u.open[c] = struct{}{}
+	return c, nil
+}
+
+// takeIdle returns the connection that was used last, or closes it if the caller needs a fresh one.
+func (u *upstream) takeIdle(fresh bool) (*conn, error) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	last := len(u.idle) - 1
+	switch {
+	case u.open == nil:
+		return nil, errGone
+	case last < 0:
+		return nil, nil
+	}
+	c := u.idle[last]
+	if u.idle = u.idle[:last]; fresh {
+		u.drop(c)
+		return nil, nil
+	}
+	return c, nil
 }
 
 func (u *upstream) release(c *conn, reusable bool) {
@@ -172,10 +195,4 @@ func (u *upstream) sever() {
 		_ = c.CloseWrite()
 	}
 	u.open, u.idle = nil, nil
-}
-
-func (u *upstream) severed() bool {
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	return u.open == nil
 }

@@ -86,7 +86,11 @@ type Leak struct {
 	Place   string
 	Drift   drift.Drift
 	Urgency drift.Urgency
+	Exact   bool // the growth is the server's, and cannot be a neighbour's
 }
+
+// Reason completes "because ...".
+func (l Leak) Reason() string { return fmt.Sprintf("%s drifted by %s", l.Place, l.Drift.Bytes) }
 
 func (l Leak) String() string {
 	left, _ := l.Drift.Exhaustion()
@@ -95,14 +99,14 @@ func (l Leak) String() string {
 
 // WorstLeak returns the most urgent leak, given the time between samples.
 func (w *Watch) WorstLeak(poll time.Duration) (worst Leak) {
-	consider := func(name string, p place) {
+	consider := func(name string, p place, exact bool) {
 		if p.known && p.drift != nil && p.drift.Urgency(poll) > worst.Urgency {
-			worst = Leak{name, *p.drift, p.drift.Urgency(poll)}
+			worst = Leak{name, *p.drift, p.drift.Urgency(poll), exact}
 		}
 	}
 	for _, d := range w.devices {
-		consider(d.Device.Name, d.place)
+		consider(d.Device.Name, d.place, d.share.Exact)
 	}
-	consider("the host", w.host)
+	consider("the host", w.host, true)
 	return worst
 }

@@ -17,71 +17,102 @@ import (
 	"llama-warden/supervisor/survey"
 )
 
-// ErrInvalid means that the server would certainly reject the launch's settings.
-var ErrInvalid = errors.New("invalid settings")
+// Hopeless reports whether an error means that a launch can never work as it is written. Any other may pass.
+func Hopeless(err error) bool {
+	return errors.Is(err, llama.ErrInvalid) || errors.Is(err, gguf.ErrDamaged)
+}
 
 // Inputs is a launch and where to look for the facts about it.
 type Inputs struct {
 	Launch   llama.Launch
 	Policy   planner.Policy
 	Surveyor *survey.Surveyor
-	Lessons  func(estimator.Machine) planner.Lessons // may be nil
+	Earlier  Facts // what has not changed since is not read again
 
 	// With either of these, no GPU is touched.
 	Imagined []estimator.Device // stand in for this machine's devices
 	Machine  *estimator.Machine // stands in for the survey
 }
 
-// Run plans a launch. A refusal is a plan, not an error, and so is a launch with no estimate.
+// Facts is what a plan is made from. The caller adds the Lessons.
+type Facts struct {
+	planner.Request
+	Files estimator.Files
+
+	mayDryRun bool
+}
+
+// Gather looks at the files and the machine.
 //
 // An error means that the server could not start either. It matches fs.ErrNotExist for a missing
-// file, gguf.ErrDamaged, survey.ErrUnavailable for a missing GPU or worker, or ErrInvalid. In
-// observe mode the server is left to judge its own files and settings.
-func Run(ctx context.Context, in Inputs) (planner.Request, planner.Plan, error) {
-	r := planner.Request{Launch: in.Launch, Policy: in.Policy}
-	observing := in.Policy.Mode == planner.Observe
-
-	var notes []string
-	files, err := readFiles(in.Launch)
-	switch {
+// file, gguf.ErrDamaged, survey.ErrBeingWritten, or survey.ErrUnavailable for a missing GPU or
+// worker. In observe mode the server is left to judge its own files.
+func Gather(ctx context.Context, in Inputs) (Facts, error) {
+	f := Facts{Request: planner.Request{Launch: in.Launch, Policy: in.Policy}, mayDryRun: in.Machine == nil && in.Imagined == nil}
+	var (
+		notes []string
+		err   error
+	)
+	switch f.Files, err = readFiles(in.Launch, in.Earlier.Files); {
+	case err == nil && f.sameFiles(in.Earlier):
+		f.Estimator = in.Earlier.Estimator
 	case err == nil:
-		r.Estimator = estimator.New(files, in.Launch)
-	case !observing && (errors.Is(err, fs.ErrNotExist) || errors.Is(err, gguf.ErrDamaged)):
-		return r, planner.Plan{}, err
+		f.Estimator = estimator.New(f.Files, in.Launch)
+	case in.Policy.Mode != planner.Observe && unusable(err):
+		return f, err
 	default:
 		notes = append(notes, fmt.Sprintf("no estimate: %v", err))
 	}
 	if unlisted := in.Launch.Unlisted; len(unlisted) > 0 {
 		notes = append(notes, "passed on, though the server's --help does not list it: "+strings.Join(unlisted, " "))
 	}
-
-	if r.Machine, err = in.machine(ctx); err != nil {
-		return r, planner.Plan{}, err
+	if f.Machine, err = in.machine(ctx); err != nil {
+		return f, err
 	}
-	r.Machine.Notes = slices.Concat(notes, r.Machine.Notes)
-	if in.Lessons != nil {
-		r.Lessons = in.Lessons(r.Machine)
+	if in.Machine == nil {
+		f.Machine.Notes = slices.Concat(notes, f.Machine.Notes)
 	}
-
-	p := planner.Decide(r)
-	if invalid := p.Footprint.Invalid; invalid != "" && !observing {
-		return r, planner.Plan{}, fmt.Errorf("%w: %s", ErrInvalid, invalid)
-	}
-	if in.Machine == nil && in.Imagined == nil && inDoubt(p.Footprint) {
-		// Without a dry run the doubt stands, and the live server settles it.
-		if measured, err := survey.DryRun(ctx, p.Launch); err == nil {
-			r.Estimator = r.Estimator.Calibrated(measured, r.Machine.Devices)
-			p = planner.Decide(r)
-		}
-	}
-	return r, p, ctx.Err()
+	return f, nil
 }
 
-func readFiles(l llama.Launch) (estimator.Files, error) {
+func unusable(err error) bool {
+	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, gguf.ErrDamaged) || errors.Is(err, survey.ErrBeingWritten)
+}
+
+// Continues reports whether these facts are about the same launch, files and devices as the earlier ones, so that
+// what was decided and learned then still applies.
+func (f Facts) Continues(earlier Facts) bool {
+	return f.sameFiles(earlier) && slices.EqualFunc(f.Machine.Devices, earlier.Machine.Devices, func(a, b estimator.Device) bool {
+		return a.Name == b.Name && a.Description == b.Description
+	})
+}
+
+func (f Facts) sameFiles(earlier Facts) bool {
+	return f.Launch.Same(earlier.Launch) && slices.Equal(f.Files.All(), earlier.Files.All())
+}
+
+// Decide plans the launch. A refusal is a plan, not an error, and so is a launch with no estimate.
+// If it takes a dry run to size the launch, the facts' estimator is corrected by it.
+func (f *Facts) Decide(ctx context.Context) (planner.Plan, error) {
+	p := planner.Decide(f.Request)
+	if invalid := p.Footprint.Invalid; invalid != "" && f.Policy.Mode != planner.Observe {
+		return planner.Plan{}, llama.Invalid(errors.New("invalid settings: " + invalid))
+	}
+	if f.mayDryRun && inDoubt(p.Footprint) {
+		// Without a dry run the doubt stands, and the live server settles it.
+		if measured, err := survey.DryRun(ctx, p.Launch); err == nil {
+			f.Estimator = f.Estimator.Calibrated(measured, f.Machine.Devices)
+			p = planner.Decide(f.Request)
+		}
+	}
+	return p, ctx.Err()
+}
+
+func readFiles(l llama.Launch, earlier estimator.Files) (estimator.Files, error) {
 	if l.Service.Router {
 		return estimator.Files{}, errors.New("with no model the server is a router, which loads models on demand")
 	}
-	return survey.Files(l)
+	return survey.Files(l, earlier.All()...)
 }
 
 func (in Inputs) machine(ctx context.Context) (estimator.Machine, error) {

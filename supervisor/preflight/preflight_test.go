@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -17,6 +18,7 @@ import (
 	"llama-warden/llama/gguf"
 	"llama-warden/supervisor/preflight"
 	"llama-warden/supervisor/survey"
+	"llama-warden/test/operator"
 	"llama-warden/test/rig"
 )
 
@@ -29,20 +31,45 @@ func inputs(t *testing.T, args ...string) preflight.Inputs {
 	return preflight.Inputs{Launch: launch, Imagined: cards, Policy: planner.Policy{Mode: planner.Enforce, Allow: planner.DefaultSteps()}}
 }
 
+func run(t *testing.T, in preflight.Inputs) (preflight.Facts, planner.Plan, error) {
+	t.Helper()
+	facts, err := preflight.Gather(t.Context(), in)
+	if err != nil {
+		return facts, planner.Plan{}, err
+	}
+	plan, err := facts.Decide(t.Context())
+	return facts, plan, err
+}
+
+func TestAModelThatIsStillBeingCopiedIsNotHopeless(t *testing.T) {
+	file, err := os.Create(filepath.Join(t.TempDir(), "model.gguf"))
+	require.NoError(t, err)
+	defer file.Close()
+	stop := operator.Repeatedly(func() error {
+		time.Sleep(time.Millisecond)
+		_, err := file.WriteString("G")
+		return err
+	})
+	_, _, err = run(t, inputs(t, "-m", file.Name()))
+	require.NoError(t, stop())
+	assert.ErrorIs(t, err, survey.ErrBeingWritten)
+	assert.False(t, preflight.Hopeless(err))
+}
+
 func TestWhatTheServerCannotStartIsAnErrorUnlessObserving(t *testing.T) {
 	empty := filepath.Join(t.TempDir(), "empty.gguf")
 	require.NoError(t, os.WriteFile(empty, nil, 0o600))
 	for want, args := range map[error][]string{
-		fs.ErrNotExist:       {"-m", empty + ".not"},
-		gguf.ErrDamaged:      {"-m", empty},
-		preflight.ErrInvalid: {"-m", rig.Model(t, "llama3-8b-q4km"), "-fa", "off", "-ctv", "q8_0"},
+		fs.ErrNotExist:   {"-m", empty + ".not"},
+		gguf.ErrDamaged:  {"-m", empty},
+		llama.ErrInvalid: {"-m", rig.Model(t, "llama3-8b-q4km"), "-fa", "off", "-ctv", "q8_0"},
 	} {
 		in := inputs(t, args...)
-		_, _, err := preflight.Run(t.Context(), in)
+		_, _, err := run(t, in)
 		assert.ErrorIs(t, err, want)
 
 		in.Policy.Mode = planner.Observe
-		_, p, err := preflight.Run(t.Context(), in)
+		_, p, err := run(t, in)
 		require.NoError(t, err)
 		assert.Equal(t, planner.Unknown, p.Verdict)
 	}
@@ -50,25 +77,13 @@ func TestWhatTheServerCannotStartIsAnErrorUnlessObserving(t *testing.T) {
 
 func TestALaunchWithNoModelToReadGoesAhead(t *testing.T) {
 	for want, args := range map[string][]string{"router": {"--models-max", "2"}, "not downloaded": {"-hf", "some/model"}} {
-		r, p, err := preflight.Run(t.Context(), inputs(t, args...))
+		r, p, err := run(t, inputs(t, args...))
 		require.NoError(t, err)
 		assert.Equal(t, planner.Unknown, p.Verdict)
 		assert.Equal(t, args, p.Launch.Args)
 		assert.Contains(t, strings.Join(p.Warnings, "\n"), want)
 		assert.NotEmpty(t, r.Machine.Devices)
 	}
-}
-
-func TestLessonsAreLookedUpByMachine(t *testing.T) {
-	in := inputs(t, "-m", rig.Model(t, "llama3-8b-q4km"), "-c", "65536", "-ngl", "99")
-	_, p, err := preflight.Run(t.Context(), in)
-	require.NoError(t, err)
-	assert.Equal(t, planner.Refused, p.Verdict)
-
-	in.Lessons = func(m estimator.Machine) planner.Lessons { return planner.Lessons{Failed: len(m.Devices) == 1} }
-	_, p, err = preflight.Run(t.Context(), in)
-	require.NoError(t, err)
-	assert.True(t, p.Degraded)
 }
 
 func TestTheDryRunIsUsedOnlyForABufferInDoubt(t *testing.T) {
@@ -82,7 +97,7 @@ func TestTheDryRunIsUsedOnlyForABufferInDoubt(t *testing.T) {
 	for want, build := range map[estimator.Source]llama.Build{estimator.Header: build, estimator.DryRun: vague} {
 		launch, err := llama.Parse(build, []string{"-m", rig.Model(t, "llama3-8b-q4km")}, env)
 		require.NoError(t, err)
-		_, p, err := preflight.Run(t.Context(), preflight.Inputs{Launch: launch, Surveyor: surveyor})
+		_, p, err := run(t, preflight.Inputs{Launch: launch, Surveyor: surveyor})
 		require.NoError(t, err)
 		assert.Equal(t, planner.Adjusted, p.Verdict)
 		assert.Equal(t, want, p.Footprint.Devices[0].Source)

@@ -2,6 +2,7 @@ package settings
 
 import (
 	"context"
+	"fmt"
 
 	"llama-warden/internal/llamabin"
 	"llama-warden/llama"
@@ -23,4 +24,19 @@ func (s Settings) Build(ctx context.Context, env []string) (llama.Build, error) 
 		return llama.Build{}, err
 	}
 	return llamabin.Inspect(ctx, path, env, s.StateDir)
+}
+
+// Refresh returns what a launch means to the server as it is on disk now.
+func (s Settings) Refresh(ctx context.Context, launch llama.Launch) (llama.Launch, error) {
+	if launch.Build.Path == "" || llamabin.Unchanged(launch.Build, launch.Env) {
+		return launch.Under(launch.Build)
+	}
+	build, err := s.Build(ctx, launch.Env)
+	switch {
+	case err != nil:
+		return launch, err
+	case build.Opaque() && !launch.Build.Opaque(): // half of an upgrade
+		return launch, fmt.Errorf("%s no longer answers --help", build.Path)
+	}
+	return launch.Under(build)
 }

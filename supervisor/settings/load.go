@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io/fs"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -23,7 +24,16 @@ type entry struct{ name, value, origin string }
 
 // Load reads the settings from a command line, an environment and the config file that those name.
 // Flags beat the environment, which beats the file. Every other word ends up in Args, unchanged.
+// The error matches llama.ErrInvalid unless the file could not be read.
 func Load(args, env []string) (Settings, error) {
+	s, err := load(args, env)
+	if _, unreadable := errors.AsType[*fs.PathError](err); unreadable {
+		return s, err
+	}
+	return s, llama.Invalid(err)
+}
+
+func load(args, env []string) (Settings, error) {
 	fromFlags, serverArgs, err := scanFlags(args)
 	if err != nil {
 		return Settings{}, err

@@ -6,69 +6,89 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"llama-warden/internal/llamaapi"
 	"llama-warden/supervisor/stall"
 )
 
 // A scene is a server's behaviour, second by second.
 type scene struct {
-	answersWhileDecoding bool
-	timeout              time.Duration
-	busy                 func(second int) bool
-	signs                func(second int) uint64
+	watch stall.Watch
+	signs func(second int) stall.Signs
 	// answer is what a question that is open at this second gets, if anything.
-	answer func(second int) (llamaapi.Pulse, bool)
+	answer func(second int) (stall.Answer, bool)
 }
 
 // hungAt plays an hour, and returns the second at which the server is called hung, or -1.
 func (s scene) hungAt() int {
-	watch, asking := stall.Watch{AnswersWhileDecoding: s.answersWhileDecoding}, false
+	asking := false
 	for second := range 3600 {
 		now := time.Unix(int64(second), 0)
-		if pulse, answered := s.answer(second); asking && answered {
-			watch.Answered(now, pulse)
+		if answer, answered := s.answer(second); asking && answered {
+			s.watch.Answered(now, answer)
 			asking = false
 		}
-		watch.Observe(now, s.busy(second), s.signs(second))
-		if watch.Hung(now, s.timeout) {
+		s.watch.Observe(now, s.signs(second))
+		if s.watch.Hung(now) {
 			return second
 		}
-		asking = watch.ShouldAsk(now, s.timeout) || asking
+		asking = s.watch.ShouldAsk(now) || asking
 	}
 	return -1
 }
 
 func TestHungOrSlow(t *testing.T) {
 	var (
-		always   = func(int) bool { return true }
-		silent   = func(int) uint64 { return 0 }
-		never    = func(int) (llamaapi.Pulse, bool) { return llamaapi.Pulse{}, false }
-		frozen   = func(int) (llamaapi.Pulse, bool) { return llamaapi.Pulse{Working: true, Counters: 7}, true }
-		idle     = func(int) (llamaapi.Pulse, bool) { return llamaapi.Pulse{Counters: 7}, true }
-		asleep   = func(int) (llamaapi.Pulse, bool) { return llamaapi.Pulse{Asleep: true}, true }
-		counting = func(second int) (llamaapi.Pulse, bool) {
-			return llamaapi.Pulse{Working: true, Counters: uint64(second)}, true
+		older, newer = stall.Watch{Timeout: time.Minute}, stall.Watch{Timeout: time.Minute, AnswersWhileDecoding: true}
+
+		busy     = func(int) stall.Signs { return stall.Signs{Busy: true} }
+		silent   = func(int) (stall.Answer, bool) { return stall.Answer{}, false }
+		idle     = func(int) (stall.Answer, bool) { return stall.Answer{Known: true}, true }
+		working  = func(int) (stall.Answer, bool) { return stall.Answer{Known: true, Working: true}, true }
+		decoding = func(s int) (stall.Answer, bool) {
+			return stall.Answer{Known: true, Working: true, Counters: uint64(s)}, true
 		}
-		timeout = 8 * time.Second
+		// Each request waits three seconds, and the next comes a second later.
+		impatient = func(s int) stall.Signs { return stall.Signs{Busy: s%4 != 3, Abandoned: uint64((s + 1) / 4)} }
 	)
 	for name, test := range map[string]struct {
 		scene
 		want int
 	}{
-		"a wedged loop":                  {scene{false, timeout, always, silent, never}, 8},
-		"an idle server":                 {scene{false, timeout, func(int) bool { return false }, silent, never}, -1},
-		"a stream":                       {scene{false, timeout, always, func(s int) uint64 { return uint64(s) }, never}, -1},
-		"a long plain generation":        {scene{true, timeout, always, silent, counting}, -1},
-		"a long prompt on an old build":  {scene{false, timeout, always, silent, frozen}, -1},
-		"a wedged loop that answers":     {scene{true, timeout, always, silent, frozen}, 11},
-		"a client that gave up":          {scene{false, timeout, func(s int) bool { return s < 4 }, silent, never}, 8},
-		"a request that the server lost": {scene{false, timeout, always, silent, idle}, 8},
-		"a slow wake-up":                 {scene{true, timeout, always, silent, asleep}, -1},
-		"the default timeout":            {scene{false, 0, always, silent, never}, 600},
-		"the default after a batch of 100 s": {
-			scene{false, 0, always, silent, func(s int) (llamaapi.Pulse, bool) { return llamaapi.Pulse{Working: true}, s == 100 }}, 1100,
-		},
+		"a loop that does not answer":        {scene{older, busy, silent}, 60},
+		"with no timeout set":                {scene{stall.Watch{}, busy, silent}, 600},
+		"an older loop that answers":         {scene{older, busy, working}, -1},
+		"a newer loop that does not move":    {scene{newer, busy, working}, 60},
+		"a newer loop that moves":            {scene{newer, busy, decoding}, -1},
+		"a lost request":                     {scene{older, busy, idle}, 60},
+		"a client that gives up and retries": {scene{older, impatient, silent}, 60},
+		"one that gives up on a slow server": {scene{older, impatient, working}, -1},
+		"output":                             {scene{older, func(s int) stall.Signs { return stall.Signs{Busy: true, Progress: uint64(s / 50)} }, silent}, -1},
+		"no work":                            {scene{older, func(int) stall.Signs { return stall.Signs{} }, silent}, -1},
+		"waking":                             {scene{older, func(int) stall.Signs { return stall.Signs{Busy: true, Excused: true} }, silent}, -1},
+		"no way to ask":                      {scene{older, busy, func(int) (stall.Answer, bool) { return stall.Answer{}, true }}, -1},
+		"one refused question":               {scene{older, busy, func(s int) (stall.Answer, bool) { return stall.Answer{}, s < 8 }}, 60},
+		"a prompt that is being tokenized": {scene{older, busy, func(s int) (stall.Answer, bool) {
+			return stall.Answer{Known: true, CPU: time.Duration(s) * time.Second / 2}, true
+		}}, -1},
+		"ten times the slowest batch": {scene{stall.Watch{}, func(s int) stall.Signs {
+			return stall.Signs{Busy: true, Progress: uint64(min(s/100, 1))}
+		}, silent}, 1100},
 	} {
 		assert.Equal(t, test.want, test.hungAt(), name)
 	}
+}
+
+func TestAFrozenServerIsGivenLessTimeThanOneThatComputes(t *testing.T) {
+	frozenAt := func(cpuShare time.Duration) int {
+		var watch stall.Watch
+		for second := 1; ; second++ {
+			now := time.Unix(int64(second), 0)
+			if watch.ShouldPing(now, false) {
+				watch.Pinged(now, false, time.Duration(second)*cpuShare)
+			}
+			if watch.Frozen(now) {
+				return second
+			}
+		}
+	}
+	assert.Equal(t, []int{66, 606}, []int{frozenAt(0), frozenAt(time.Second)})
 }

@@ -21,13 +21,14 @@ const (
 	Loading    State = "loading"    // the server runs and is not yet checked
 	Serving    State = "serving"    // requests reach the server
 	Draining   State = "draining"   // requests in flight finish before a planned restart
-	Recovering State = "recovering" // the server has gone, and the next is not yet planned
+	Killing    State = "killing"    // the server has been told to end, and has not yet
+	Recovering State = "recovering" // the server has gone or does not answer, and the next is not yet planned
 	Stopping   State = "stopping"
 )
 
 // States lists every state.
 func States() []State {
-	return []State{Planning, Waiting, Loading, Serving, Draining, Recovering, Stopping}
+	return []State{Planning, Waiting, Loading, Serving, Draining, Killing, Recovering, Stopping}
 }
 
 // Snapshot is the state of one warden at one moment. A figure that is nil is unknown. It holds no secrets.

@@ -7,6 +7,10 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
 
 	"llama-warden/estimator"
 	"llama-warden/llama"
@@ -16,12 +20,16 @@ import (
 // ErrNotDownloaded means that the server has yet to fetch one of its files.
 var ErrNotDownloaded = errors.New("not downloaded yet")
 
+// ErrBeingWritten means that a model is damaged only because it is still being copied.
+var ErrBeingWritten = errors.New("still being written")
+
 // Files reads the header of every file that a launch loads, looking in
 // llama.cpp's caches for those that it downloads. Errors from package gguf pass through.
-func Files(l llama.Launch) (files estimator.Files, err error) {
+// It returns a known header in place of reading one again that has not changed.
+func Files(l llama.Launch, known ...*gguf.File) (files estimator.Files, err error) {
 	spec, cache := l.Spec, downloads{build: l.Build, env: l.Env}
 	model := cache.locate(spec.Model)
-	if files.Model, err = model.read("model"); err != nil {
+	if files.Model, err = model.read("model", known); err != nil {
 		return estimator.Files{}, err
 	}
 
@@ -30,18 +38,18 @@ func Files(l llama.Launch) (files estimator.Files, err error) {
 		projector = location{path: model.projector, fetched: true}
 	}
 	if !spec.Projector.IsZero() || spec.ProjectorAuto && model.projector != "" {
-		if files.Projector, err = projector.read("projector"); err != nil {
+		if files.Projector, err = projector.read("projector", known); err != nil {
 			return estimator.Files{}, err
 		}
 	}
 
 	if draft, wanted := cache.locateDraft(spec.Draft, model); wanted {
-		if files.Draft, err = draft.read("draft model"); err != nil {
+		if files.Draft, err = draft.read("draft model", known); err != nil {
 			return estimator.Files{}, err
 		}
 	}
 	for _, path := range spec.Adapters {
-		adapter, err := location{path: path}.read("LoRA adapter")
+		adapter, err := location{path: path}.read("LoRA adapter", known)
 		if err != nil {
 			return estimator.Files{}, err
 		}
@@ -63,13 +71,42 @@ type location struct {
 	snapshot  snapshot
 }
 
-func (l location) read(role string) (*gguf.File, error) {
+func (l location) read(role string, known []*gguf.File) (*gguf.File, error) {
+	if at := slices.IndexFunc(known, func(file *gguf.File) bool { return file.Path == l.path }); at >= 0 && known[at].Unchanged() {
+		return known[at], nil
+	}
 	file, err := gguf.Read(l.path)
 	switch {
 	case l.fetched && errors.Is(err, fs.ErrNotExist):
 		return nil, fmt.Errorf("the %s is %w", role, ErrNotDownloaded)
+	case errors.Is(err, gguf.ErrDamaged) && growing(l.path):
+		return nil, fmt.Errorf("the %s %s is %w", role, l.path, ErrBeingWritten)
 	case err != nil:
 		return nil, fmt.Errorf("%s: %w", role, err)
 	}
 	return file, nil
+}
+
+// growing reports whether a model, or any shard of it, is seen to grow. It waits only for one that was just written to.
+func growing(path string) bool {
+	const recent, pause = 2 * time.Second, 100 * time.Millisecond
+	paths := []string{path}
+	if stem, count, sharded := strings.Cut(path, "-00001-of-"); sharded {
+		paths, _ = filepath.Glob(stem + "-*-of-" + count) // a name that is no pattern is taken to be at rest
+	}
+	measure := func() (size int64, fresh bool) {
+		for _, path := range paths {
+			if info, err := os.Stat(path); err == nil {
+				size, fresh = size+info.Size(), fresh || time.Since(info.ModTime()) < recent
+			}
+		}
+		return size, fresh
+	}
+	before, fresh := measure()
+	if !fresh {
+		return false
+	}
+	time.Sleep(pause)
+	after, _ := measure()
+	return after != before
 }

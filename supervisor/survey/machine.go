@@ -9,27 +9,37 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"llama-warden/estimator"
 	"llama-warden/internal/diskcache"
 	"llama-warden/internal/gpu"
 	"llama-warden/internal/hostmem"
-	"llama-warden/internal/nvml"
 	"llama-warden/llama"
 )
 
 // ErrUnavailable means that a GPU or an RPC worker that the launch needs is not there now.
 var ErrUnavailable = errors.New("device unavailable")
 
+// Sampler reads the cards. With an error it still names those that it knows of.
+type Sampler interface {
+	Sample(context.Context) (gpu.Sample, error)
+}
+
 // Surveyor looks at the machine. It is safe for concurrent use.
 type Surveyor struct {
-	GPUs     *nvml.Monitor // nil: do without NVML
-	CacheDir string        // may be empty or read-only
+	GPUs     Sampler // nil: do without NVML
+	CacheDir string  // may be empty or read-only
 
 	mu     sync.Mutex
 	listed map[string][]listed // by setupKey and the cards
 	seen   map[string]int      // the most devices that a setupKey has had
+	// stale is set while no listing is to be taken from memory. It has no lock, which a slow listing may hold.
+	stale atomic.Bool
 }
+
+// Doubt has the server list its devices again, because one that it was remembered to have did not turn up.
+func (s *Surveyor) Doubt() { s.stale.Store(true) }
 
 // Machine returns the devices that the launch's server would see, in the order
 // that -ts uses, with their free memory now.
@@ -79,14 +89,9 @@ func (s *Surveyor) local(ctx context.Context, l llama.Launch) (listing, gpu.Samp
 		devices, cached = diskcache.Load[[]listed](s.CacheDir, key)
 	}
 	found := listing{complete: true, devices: devices}
-	if !cached || l.Build.ID == "" || !found.lasts(sample) {
+	remembered := cached && l.Build.ID != "" && !s.stale.Load() && found.lasts(l, sample)
+	if !remembered {
 		found, sample = s.measure(ctx, l, sample)
-		if key = hardwareKey(setup, sample); found.lasts(sample) {
-			diskcache.Store(s.CacheDir, key, found.devices)
-		}
-	}
-	if found.lasts(sample) {
-		s.listed[key] = found.devices
 	}
 	if err := ctx.Err(); err != nil {
 		return listing{}, gpu.Sample{}, err
@@ -96,6 +101,12 @@ func (s *Surveyor) local(ctx context.Context, l llama.Launch) (listing, gpu.Samp
 			return listing{}, gpu.Sample{}, fmt.Errorf("%w: llama-server sees %d of the %d GPUs that it had", ErrUnavailable, len(found.devices), had)
 		}
 		s.seen[setup] = len(found.devices)
+		s.stale.Store(false)
+	}
+	if key = hardwareKey(setup, sample); found.lasts(l, sample) {
+		if s.listed[key] = found.devices; !remembered {
+			diskcache.Store(s.CacheDir, key, found.devices)
+		}
 	}
 	return found, sample, nil
 }
@@ -109,8 +120,12 @@ func (s *Surveyor) sample(ctx context.Context) gpu.Sample {
 	return sample
 }
 
-// lasts reports whether a listing can be used again: nothing went wrong, and NVML supplies all that changes.
-func (l listing) lasts(sample gpu.Sample) bool {
+// lasts reports whether a listing can be used again: nothing went wrong, no card is missing from it, and NVML
+// supplies all that changes.
+func (l listing) lasts(launch llama.Launch, sample gpu.Sample) bool {
+	if len(l.devices) < len(gpu.Visible(sample.Cards, launch.Env)) && (len(l.devices) > 0 || l.usesCUDA || shipsCUDA(launch.Build)) {
+		return false
+	}
 	return l.complete && l.trouble == "" && !slices.ContainsFunc(l.devices, func(d listed) bool {
 		card := gpu.Find(sample.Cards, d.UUID)
 		return !d.Measured || !card.Known && !card.Lost

@@ -33,7 +33,7 @@ func surveyor(t testing.TB, sim *rig.Sim) *Surveyor {
 		t.Setenv(name, value)
 	}
 	s := &Surveyor{GPUs: nvml.NewMonitor(os.Args[0]), CacheDir: t.TempDir()}
-	t.Cleanup(s.GPUs.Close)
+	t.Cleanup(s.GPUs.(*nvml.Monitor).Close)
 	return s
 }
 

@@ -10,12 +10,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/google/renameio/v2"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"llama-warden/logparse/diagnosis"
-	"llama-warden/supervisor/status"
 	"llama-warden/test/operator"
 	"llama-warden/test/rig"
 )
@@ -26,11 +24,6 @@ func TestEditsOfTheConfigFile(t *testing.T) {
 	path := writeFile(t, "warden.yaml", initial)
 	w := operator.Serve(t, rig.NewSim(t, rig.RTX3060).Env(), rig.CUDA7880, small, "--warden-config "+path)
 	stop := operator.Repeatedly(func() error { return w.Generate(4) })
-	edit := func(text string) status.Snapshot {
-		before := w.Status().Reloads
-		require.NoError(t, renameio.WriteFile(path, []byte(text), 0o600, renameio.WithTempDir(filepath.Dir(path))))
-		return w.AwaitStatus("it took the edit", func(s status.Snapshot) bool { return s.Reloads != before && s.State == status.Serving })
-	}
 	first := w.Status().ServerPID
 
 	for text, want := range map[string]string{
@@ -39,22 +32,22 @@ func TestEditsOfTheConfigFile(t *testing.T) {
 		initial + "- --no-such-flag\n":                 "line 7: llama-server has no flag --no-such-flag",
 		initial + "- --host\n- ::1\n":                  "line 7: the address",
 	} {
-		s := edit(text)
+		s := w.Edit(path, text)
 		w.AwaitOutput(want)
 		assert.Contains(t, s.Line, "rejected")
 		assert.Equal(t, first, s.ServerPID)
 	}
 
-	s := edit(initial + "log-level: debug\r\n")
+	s := w.Edit(path, initial+"log-level: debug\r\n")
 	assert.Equal(t, first, s.ServerPID, "a change of policy needs no restart")
 	assert.Equal(t, "serving as asked", s.Line)
 
-	s = edit(strings.Replace(initial, "1024", "2048", 1))
+	s = w.Edit(path, strings.Replace(initial, "1024", "2048", 1))
 	assert.Equal(t, 2048, s.Context)
 	assert.Equal(t, operator.Restarts{diagnosis.Reload: 1}, s.Restarts)
 
 	// Only the server can tell that this one is wrong.
-	s = edit(initial + "- --chat-template\n- '{%'\n")
+	s = w.Edit(path, initial+"- --chat-template\n- '{%'\n")
 	assert.Equal(t, 2048, s.Context, "the previous launch is back")
 	assert.Contains(t, s.Line, "rejected")
 	assert.NoError(t, stop())

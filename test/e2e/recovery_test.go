@@ -67,8 +67,7 @@ func TestAnOOMThatLeavesNoLogIsStillCuredAndRemembered(t *testing.T) {
 	require.Contains(t, events, `"stop":true`)
 	require.NotContains(t, events, `"error"`)
 	assert.Equal(t, operator.Restarts{diagnosis.OOMRuntime: 1}, w.AwaitServing().Restarts)
-	w.Signal(syscall.SIGTERM)
-	require.Equal(t, 0, w.Wait())
+	w.Stop()
 
 	rebooted := operator.Serve(t, sim.Env(), rig.CUDA6800, small, flags)
 	require.NoError(t, rebooted.Fill())
@@ -108,8 +107,7 @@ func TestDriverCostsThatWereNotForeseenAreLearnedBeforeReady(t *testing.T) {
 		s := w.Status()
 		assert.Equal(t, want, s.Restarts)
 		assert.InDelta(t, float64(sim.Used()[0]), float64(*s.Devices[0].Predicted), float64(64*mib))
-		w.Signal(syscall.SIGTERM)
-		require.Equal(t, 0, w.Wait())
+		w.Stop()
 	}
 }
 
@@ -119,8 +117,7 @@ func TestStateThatCannotBeUsedNeverStopsALaunch(t *testing.T) {
 	for _, state := range []string{dir, dir, "/proc/read-only"} {
 		w := operator.Serve(t, nil, rig.CPU9222, "tiny", "--warden-state-dir "+state)
 		require.NoError(t, w.Generate(2))
-		w.Signal(syscall.SIGTERM)
-		require.Equal(t, 0, w.Wait())
+		w.Stop()
 		files, _ := filepath.Glob(filepath.Join(dir, "*.json"))
 		require.NotEmpty(t, files)
 		for _, file := range files {

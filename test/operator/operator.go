@@ -5,12 +5,14 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
 	"syscall"
 	"testing"
 
+	"github.com/google/renameio/v2"
 	"github.com/stretchr/testify/require"
 
 	"llama-warden/logparse/diagnosis"
@@ -88,6 +90,21 @@ func (w *Warden) SignalServer(sig syscall.Signal) int {
 	pid := w.AwaitServing().ServerPID
 	require.NoError(w.t, syscall.Kill(pid, sig))
 	return pid
+}
+
+// Stop asks the warden to stop, and requires a clean exit.
+func (w *Warden) Stop() {
+	w.t.Helper()
+	w.Signal(syscall.SIGTERM)
+	require.Equal(w.t, 0, w.Wait())
+}
+
+// Edit saves the config file anew, and waits until the warden has dealt with that and serves.
+func (w *Warden) Edit(path, text string) status.Snapshot {
+	w.t.Helper()
+	before := w.Status().Reloads
+	require.NoError(w.t, renameio.WriteFile(path, []byte(text), 0o600, renameio.WithTempDir(filepath.Dir(path))))
+	return w.AwaitStatus("it took the edit", func(s status.Snapshot) bool { return s.Reloads != before && s.State == status.Serving })
 }
 
 // Restarts counts the restarts so far by cause, leaving out causes that have had none.

@@ -43,9 +43,15 @@ func NewSim(t testing.TB, gpus ...string) *Sim {
 		require.NoError(t, err, "GPU %q", gpu)
 		s.usable = append(s.usable, bytesize.Bytes(total-reserved)*bytesize.MiB)
 	}
-	require.NoError(t, os.WriteFile(filepath.Join(s.Dir, "gpus"), []byte(strings.Join(gpus, "\n")+"\n"), 0o644))
+	s.Plug(gpus...)
 	s.Set("machine", int(rand.Int32()))
 	return s
+}
+
+// Plug sets the cards that programs find when they start.
+func (s *Sim) Plug(gpus ...string) {
+	s.t.Helper()
+	require.NoError(s.t, renameio.WriteFile(filepath.Join(s.Dir, "gpus"), []byte(strings.Join(gpus, "\n")+"\n"), 0o644, renameio.WithTempDir(s.Dir)))
 }
 
 // Env returns the variables that put a program on this machine.

@@ -1,9 +1,7 @@
-package supervisor
+package lifecycle
 
 import (
 	"time"
-
-	"llama-warden/supervisor/gateway"
 )
 
 const (
@@ -17,14 +15,13 @@ const (
 // streak counts the failures since the service last did anything useful.
 type streak struct {
 	failures int
-	outcomes uint64 // requests answered or convicted, at the latest look
+	outcomes uint64 // Vitals.Outcomes, at the latest look
 }
 
-// note takes the record of a server that is on its way out. Convicting a request counts as useful: the deaths
-// before it were that request's doing, and must not end the service.
-func (k *streak) note(old *server, activity gateway.Activity) {
-	outcomes := activity.Answered + activity.Fatal
-	if outcomes != k.outcomes || old.ready && time.Since(old.readyAt) >= stableRun {
+// note takes the record of a server that has ended. Finding the request that kills the server counts as useful: the
+// deaths before it were that request's doing, and must not end the service.
+func (k *streak) note(outcomes uint64, stable bool) {
+	if outcomes != k.outcomes || stable {
 		k.failures = 0
 	}
 	k.outcomes = outcomes

@@ -1,12 +1,10 @@
-package supervisor
+package lifecycle
 
 import (
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
-
-	"llama-warden/supervisor/gateway"
 )
 
 func TestAStreakBacksOffAndEnds(t *testing.T) {
@@ -14,27 +12,19 @@ func TestAStreakBacksOffAndEnds(t *testing.T) {
 		k      streak
 		delays []time.Duration
 	)
-	for k.note(&server{}, gateway.Activity{}); k.fail(12); k.note(&server{}, gateway.Activity{}) {
+	for ; k.fail(12); k.note(0, false) {
 		delays = append(delays, k.backoff()/time.Millisecond)
 	}
 	assert.Equal(t, []time.Duration{0, 0, 0, 100, 200, 400, 800, 1600, 3200, 6400, 10000, 10000}, delays)
 }
 
 func TestUsefulServiceEndsAStreak(t *testing.T) {
-	for name, test := range map[string]struct {
-		server   server
-		activity gateway.Activity
-		want     int
-	}{
-		"a short life":     {server{ready: true, readyAt: time.Now()}, gateway.Activity{Replayed: 1}, 5},
-		"a long life":      {server{ready: true, readyAt: time.Now().Add(-stableRun)}, gateway.Activity{}, 0},
-		"an answer":        {server{}, gateway.Activity{Answered: 1}, 0},
-		"a poison request": {server{}, gateway.Activity{Fatal: 1}, 0},
-	} {
+	after := func(outcomes uint64, stable bool) int {
 		k := streak{failures: 5}
-		k.note(&test.server, test.activity)
-		assert.Equal(t, test.want, k.failures, name)
+		k.note(outcomes, stable)
+		return k.failures
 	}
+	assert.Equal(t, []int{5, 0, 0}, []int{after(0, false), after(0, true), after(1, false)})
 }
 
 func TestRestoringWaitsLongerAfterEachRelapse(t *testing.T) {
@@ -50,6 +40,7 @@ func TestRestoringWaitsLongerAfterEachRelapse(t *testing.T) {
 		for timer.observe(now, true); !timer.due(now, after, idle, true); {
 			now = now.Add(time.Second)
 		}
+		timer.restored = now
 		timer.restart(now, false)
 		return now.Sub(start)
 	}

@@ -1,0 +1,84 @@
+package supervisor
+
+import (
+	"context"
+	"crypto/tls"
+	"time"
+
+	"llama-warden/internal/llamaapi"
+	"llama-warden/llama"
+	"llama-warden/llama/bytesize"
+	"llama-warden/logparse"
+	"llama-warden/logparse/diagnosis"
+	"llama-warden/supervisor/gateway"
+)
+
+// Server is one run of llama-server.
+type Server struct {
+	Process
+	Gauges
+	Probe
+}
+
+// Process controls a server. Package child has the real one.
+type Process interface {
+	PID() int
+	Terminate()
+	Kill()
+	// Exited is closed when the process has ended and its output has been read. Exit then says how.
+	Exited() <-chan struct{}
+	Exit() diagnosis.Exit
+	// Listening receives when the log says that the server has loaded.
+	Listening() <-chan struct{}
+	// MarkReady notes that clients can write into its log from now on.
+	MarkReady()
+}
+
+// Gauges show what a server does, without its help.
+type Gauges interface {
+	Log() logparse.Summary
+	// Effort changes while a load moves.
+	Effort() uint64
+	CPU() time.Duration
+	// Anonymous is its host memory, or zero if that is unknown.
+	Anonymous() bytesize.Bytes
+	Owns(pid int) bool
+	// Dying is true once it has begun to give up its memory.
+	Dying() bool
+}
+
+// Probe puts questions to a server. Package llamaapi has the real one.
+type Probe interface {
+	Health(context.Context) (loaded bool, err error)
+	Props(context.Context) (llamaapi.Props, error)
+	Evaluate(ctx context.Context, tokens int, embeddings bool) error
+	Progress(context.Context) (llamaapi.Progress, error)
+	Close()
+}
+
+// Gateway is the clients' way to the server. Package gateway has the real one, and says what each call does.
+type Gateway interface {
+	Configure(llama.Service, *tls.Certificate)
+	SetHoldTimeout(time.Duration)
+	Activity() gateway.Activity
+
+	Open(context.Context) (lost []string, err error)
+	Hold()
+	Resume()
+	Drained() <-chan struct{}
+	Disconnect()
+	Down(gateway.Blame)
+	Close(context.Context) error
+}
+
+// Notifier tells whatever started the warden how it is doing. Package systemd has the real one.
+type Notifier interface {
+	Ready()
+	Reloading()
+	Stopping()
+	Status(line string)
+	// Progressing asks for more time to start, and Alive feeds the watchdog.
+	Progressing()
+	Alive()
+	WatchdogInterval() time.Duration
+}
