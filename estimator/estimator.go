@@ -119,6 +119,9 @@ type options struct {
 
 // tally loads everything in the order in which the server does.
 func (e *Estimator) tally(spec llama.Spec, devices []Device, o options) *tally {
+	if spec.HideCards {
+		devices = nil
+	}
 	t := &tally{build: e.build, devices: devices, options: o}
 	predicts := slices.Contains(spec.Draft.Types, "draft-mtp")
 

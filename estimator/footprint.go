@@ -52,10 +52,11 @@ type Usage struct {
 	Scratch  bytesize.Bytes // the pool at its largest, and any growth of the compute buffer while serving
 	Overhead bytesize.Bytes // the driver's context, the cuBLAS handle and page rounding
 
-	CuBLAS   bytesize.Bytes // the part of Overhead that appears with the first prompt
-	Unlikely bytesize.Bytes // the part of Peak that only some workloads reach: prompts that meet in one batch, images, drafts
-	Certain  bytesize.Bytes // the part of Peak that is sure; only this may refuse a launch
-	Source   Source
+	CuBLAS     bytesize.Bytes // the part of Overhead that appears with the first prompt
+	Unlikely   bytesize.Bytes // the part of Peak that only some workloads reach: prompts that meet in one batch, images, drafts
+	Concurrent bytesize.Bytes // the part of Unlikely that prompts in one batch need
+	Certain    bytesize.Bytes // the part of Peak that is sure; only this may refuse a launch
+	Source     Source
 }
 
 // Peak is the most that the device will hold.

@@ -36,7 +36,10 @@ func (r *run) chargePools(s ggml.Scheduler, main bool) {
 		ramp.LastShort = float64(r.HeldBack()) / float64(r.MicroBatch)
 	}
 	for i, a := range r.accounts {
-		r.tally.chargePool(a, &pools[i], &alone[i], ramp, r.copies)
+		before := a.Unlikely
+		if r.tally.chargePool(a, &pools[i], &alone[i], ramp, r.copies); main {
+			a.Concurrent += a.Unlikely - before
+		}
 	}
 	if r.spec.SplitMode == llama.SplitRow {
 		r.chargeGuestPools(pools)

@@ -37,7 +37,8 @@ func (t *tally) chargeProjector(file *gguf.File, encoders []*model.Encoder, spec
 	for _, e := range encoders {
 		flash := flash && (spec.FlashAttn == llama.On || a.card.HasFlashKernel(gguf.F16, gguf.F16, e.Head.Key, e.Head.Value, e.Head.Group))
 		buffers, pool := encode(e, e.Reserved, flash, a)
-		sure := buffers.At(0)
+		reserved := buffers.At(0)
+		sure := reserved
 		if !e.Known {
 			sure = 0
 		}
@@ -46,7 +47,8 @@ func (t *tally) chargeProjector(file *gguf.File, encoders []*model.Encoder, spec
 		if e.Largest > e.Reserved && (flash || !t.build.Has(llama.ProjectorWarmupTokens)) {
 			buffers, pool = encode(e, e.Largest, flash, a)
 		}
-		a.buffer(&a.Compute, buffers.At(0), 1)
+		a.buffer(&a.Compute, reserved, 1)
+		a.Scratch += bytesize.Bytes(buffers.At(0) - reserved)
 		a.Unlikely += bytesize.Bytes(buffers.At(0) - sure)
 		t.summary.Host.Compute += bytesize.Bytes(buffers.At(ggml.Host))
 		t.chargePool(a, pool, &cuda.Pool{}, cuda.Ramp{Step: 1}, 1)

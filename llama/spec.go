@@ -22,6 +22,9 @@ type Spec struct {
 	ProjectorOffload, ProjectorAuto bool
 	Embeddings, Warmup, Fit         bool
 	CUDAGraphs, UnifiedMemory       bool // set through the environment only
+	// HideCards keeps the server off the cards altogether: newer builds open each one, whatever -dev says.
+	// Only the warden sets it, and stored state is named by the JSON of a typed Spec.
+	HideCards bool `json:",omitzero"`
 
 	SplitMode   SplitMode
 	TensorSplit []float32

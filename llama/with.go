@@ -31,7 +31,7 @@ func (l Launch) With(s Spec) Launch {
 	l.Args, l.Env, l.Spec = join(e.tokens), e.env, s
 	if result := e.state(); result != nil {
 		l.Spec = result.Spec
-		l.Spec.Typed = s.Typed
+		l.Spec.Typed, l.Spec.HideCards = s.Typed, s.HideCards
 		if slices.Equal(result.Overrides, want.Overrides) {
 			l.Spec.Overrides, l.Spec.CPUExperts = s.Overrides, s.CPUExperts
 		}
@@ -105,4 +105,7 @@ func (e *editor) editVariables(have, want *state) {
 	}
 	edit(disableGraphsVariable, !have.CUDAGraphs, !want.CUDAGraphs)
 	edit(unifiedMemoryVariable, have.UnifiedMemory, want.UnifiedMemory)
+	if want.HideCards {
+		e.env = withVariable(e.env, "CUDA_VISIBLE_DEVICES", "")
+	}
 }

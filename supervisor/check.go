@@ -3,6 +3,7 @@ package supervisor
 import (
 	"context"
 	"errors"
+	"time"
 
 	"llama-warden/estimator/planner"
 	"llama-warden/llama"
@@ -10,11 +11,14 @@ import (
 	"llama-warden/supervisor/lifecycle"
 	"llama-warden/supervisor/memwatch"
 	"llama-warden/supervisor/preflight"
+	"llama-warden/supervisor/store"
 )
 
 // maxMissingDevices is how many servers in a row are turned down for lacking a device that every listing shows.
 // After that the next is used as it is, as it would be without the warden.
 const maxMissingDevices = 3
+
+const measuredReason = "the loaded server was measured"
 
 // check holds the plan against the live server, before any client can depend on it.
 func (s *supervisor) check() {
@@ -93,6 +97,7 @@ func readDownload(ctx context.Context, planned preflight.Facts) preflight.Facts 
 func (s *supervisor) expect(downloaded preflight.Facts) {
 	i := &s.intent
 	i.facts.Files, i.facts.Estimator = downloaded.Files, downloaded.Estimator
+	i.file = store.For(i.Settings.StateDir, i.Launch, i.facts.Files, i.facts.Machine.Devices)
 	i.plan.Footprint = i.facts.Estimator.Estimate(i.plan.Launch.Spec, i.facts.Machine.Devices)
 	s.server.memory.Expect(i.facts.Request, i.plan)
 }
@@ -117,16 +122,22 @@ func inspect(ctx context.Context, server Server, spec llama.Spec) (memwatch.Insp
 // judge returns the reason to replace a measured server, if there is one.
 func (s *supervisor) judge() lifecycle.Reason {
 	i, memory := &s.intent, s.server.memory
-	i.record.Lessons = memory.Learn(i.record.Lessons)
+	corrected, exact := memory.Learn(i.record.InForce(time.Now()))
+	if exact && len(corrected.Memory) > 0 {
+		i.record, i.measured = i.record.AfterMeasuring(i.occasion(measuredReason, true), corrected), i.measured || memory.UsesCards()
+	} else if !exact {
+		s.server.inferred = &corrected
+	}
 
 	request := s.vacated()
+	request.Lessons, request.Measured = corrected, true
 	if i.plan.Holds(request) && !memory.Outgrows() {
 		return lifecycle.Reason{}
 	}
-	// A launch that has served is kept when there is nothing better.
+	// When there is nothing better, only exact figures end a server, and only before the launch has served.
 	better := i.replan(request, s.drafter().waiting)
 	refused := better.Verdict == planner.Refused
-	if refused && !better.Shortfall.HeldByOthers && i.served || !refused && better.Launch.Same(i.plan.Launch) {
+	if refused && (!exact || !better.Shortfall.HeldByOthers && i.served) || !refused && better.Launch.Same(i.plan.Launch) {
 		return lifecycle.Reason{}
 	}
 	s.remember()

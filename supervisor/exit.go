@@ -37,7 +37,7 @@ func (s *supervisor) diagnose(a lifecycle.Diagnose) {
 		return func() {
 			s.observe(after)
 			if a.Planned {
-				s.retired(a.Verdict)
+				s.retired(dead, a.Verdict, after.Sample)
 				s.send(lifecycle.Diagnosed{Reason: a.Verdict})
 			} else {
 				s.send(s.failed(dead, a.Verdict, after.Sample, plannedFiles))
@@ -57,14 +57,23 @@ func awaitRelease(ctx context.Context, memory *memwatch.Watch, sample func(conte
 }
 
 // retired takes note of a server that was ended on purpose.
-func (s *supervisor) retired(why lifecycle.Reason) {
-	s.intent.stands = false
+func (s *supervisor) retired(old *server, why lifecycle.Reason, after memwatch.Sample) {
+	i := &s.intent
+	i.stands, i.restoring = false, why.Cause == diagnosis.Restore
 	switch why.Cause {
 	case diagnosis.Leak:
-		s.intent.record.Lessons = s.intent.record.Lessons.AfterLeak()
+		s.learnFromLeak(old, why, after)
 	case diagnosis.Replan:
-		s.history.shortage = why
+		if s.history.shortage = why; old.inferred != nil && old.memory.Confirms(after) {
+			i.record = i.record.AfterMeasuring(i.occasion(measuredReason, false), *old.inferred)
+		}
 	default:
+	}
+}
+
+func (s *supervisor) learnFromLeak(old *server, why lifecycle.Reason, after memwatch.Sample) {
+	if i := &s.intent; i.Settings.Policy.ActsOnLeaks() && old.memory.Confirms(after) {
+		i.record = i.record.AfterLeak(i.occasion(why.Public, true))
 	}
 }
 
@@ -93,12 +102,14 @@ func (s *supervisor) failed(dead *server, verdict lifecycle.Reason, after memwat
 	case cause == diagnosis.DeviceLost:
 		s.surveyor.Doubt()
 	case cause == diagnosis.Leak:
-		i.record.Lessons, i.stands = i.record.Lessons.AfterLeak(), false
+		s.learnFromLeak(dead, why, after)
+		i.stands = false
 	case cause.Memory():
-		shortage := planner.Failure{Device: found.Device, Bytes: found.Bytes, Loading: !dead.ready, Available: dead.memory.Available(after)}
-		i.record.Lessons, i.stands = i.record.Lessons.AfterFailure(dead.memory.Plan(), shortage), false
-		i.asked = cmp.Or(i.asked, new(dead.memory.Plan()))
-		if shortage.Device != planner.HostDevice {
+		failure := planner.Failure{Device: found.Device, Bytes: found.Bytes, Loading: !dead.ready, Available: dead.memory.Available(after)}
+		i.unexplained = &shortage{dead.memory.Plan(), failure, i.occasion(found.Reason, dead.memory.Witnessed(after))}
+		i.failedTwice, i.lastShort = i.lastShort.Same(i.plan.Launch), i.plan.Launch
+		i.asked, i.stands = cmp.Or(i.asked, new(dead.memory.Plan())), false
+		if failure.Device != planner.HostDevice {
 			why = blame(why, dead.memory.CrowdedOut(after))
 		}
 		s.history.shortage = why

@@ -2,12 +2,14 @@ package supervisor
 
 import (
 	"context"
-	"strings"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
 
 	"llama-warden/estimator"
 	"llama-warden/estimator/planner"
+	"llama-warden/llama"
+	"llama-warden/llama/bytesize"
 	"llama-warden/supervisor/lifecycle"
 	"llama-warden/supervisor/notice"
 	"llama-warden/supervisor/preflight"
@@ -27,8 +29,15 @@ type intent struct {
 	asked  *planner.Plan // what a recovery starts from: the first plan that served or ran out of memory
 	served bool
 
-	file   store.File
-	record store.Record
+	restoring bool // the last server was ended for a better plan
+
+	file                  store.File
+	record                store.Record
+	unexplained           *shortage    // to be learned from at the next look at the devices
+	lastShort             llama.Launch // the latest that ran out of memory
+	measured, failedTwice bool         // see planner.Request
+	plannedRoom           bytesize.Bytes
+	plannedWith           planner.Lessons
 }
 
 // A drafter makes plans from fresh facts.
@@ -69,17 +78,35 @@ func (d drafter) draft(ctx context.Context, i intent) (intent, error) {
 		return i, err
 	}
 	if !facts.Continues(i.facts) {
-		i = intent{Config: i.Config, file: store.For(i.Settings.StateDir, launch, facts.Machine.Devices)}
+		i = intent{Config: i.Config, file: store.For(i.Settings.StateDir, launch, facts.Files, facts.Machine.Devices)}
 		i.record = d.recall(i.file)
 	}
 	i.Launch, i.facts = launch, facts
-	i.facts.Lessons = i.record.Lessons
-	return i, i.decide(ctx, d)
+	i.learnFromShortage()
+	i.facts.Request = i.request(facts.Machine)
+	err = i.decide(ctx, d)
+	return i, err
+}
+
+// request is what to ask the planner now, about that machine.
+func (i intent) request(machine estimator.Machine) planner.Request {
+	r := i.facts.Request
+	r.Machine, r.Policy, r.Lessons = machine, i.Settings.Policy, i.record.InForce(time.Now())
+	r.Measured, r.FailedTwice = i.measured, i.failedTwice
+	return r
 }
 
 func (i *intent) decide(ctx context.Context, d drafter) (err error) {
 	if i.stands && i.plan.Holds(i.facts.Request) {
 		return nil
+	}
+	lapsed := i.lessonsLapsed(i.facts.Lessons)
+	i.plannedWith, i.plannedRoom = i.facts.Lessons, roomOf(i.facts.Machine)
+	if i.restoring && i.asked != nil {
+		if plan, _ := planner.Improve(i.facts.Request, *i.asked, i.plan, lapsed); plan.Verdict != planner.Refused {
+			i.plan, i.asked = plan, &plan
+			return nil
+		}
 	}
 	if i.asked == nil {
 		i.plan, err = i.facts.Decide(ctx)
@@ -121,30 +148,7 @@ func (i intent) obstacle(err error) lifecycle.Obstacle {
 	return o
 }
 
-// recall reads what earlier runs have learned. A state that cannot be read never stops a launch.
-func (d drafter) recall(file store.File) store.Record {
-	record, err := file.Load()
-	if err != nil {
-		d.log.Warn("starting without what earlier runs learned", "error", err)
-	}
-	if record.Lessons.Failed {
-		d.log.Info("memory ran out in an earlier run of this launch", "last_worked_with", strings.Join(record.Worked, " "))
-	}
-	return record
-}
-
-// remember stores the record. After one failure it stops trying.
-func (s *supervisor) remember() {
-	if err := s.intent.file.Save(s.intent.record); err != nil {
-		s.Log.Warn("what the warden learns will be lost when it stops", "error", err)
-		s.intent.file = store.File{}
-	}
-}
-
 // vacated is the planner's request as it would be if the server stopped now.
 func (s *supervisor) vacated() planner.Request {
-	r := s.intent.facts.Request
-	r.Policy, r.Lessons = s.intent.Settings.Policy, s.intent.record.Lessons
-	r.Machine = s.server.memory.Vacate(r.Machine)
-	return r
+	return s.intent.request(s.server.memory.Vacate(s.intent.facts.Machine))
 }

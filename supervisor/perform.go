@@ -45,7 +45,7 @@ func (s *supervisor) perform(action lifecycle.Action) {
 		s.revert(a.Reason)
 
 	case lifecycle.Vet:
-		s.vet(a.Edit)
+		s.vet(a)
 	case lifecycle.Drain:
 		s.drain()
 	case lifecycle.Hold:

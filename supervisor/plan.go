@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"time"
 
-	"llama-warden/estimator/planner"
 	"llama-warden/internal/gpu"
 	"llama-warden/llama"
+	"llama-warden/logparse/diagnosis"
 	"llama-warden/supervisor/cardlock"
 	"llama-warden/supervisor/lifecycle"
 	"llama-warden/supervisor/notice"
@@ -27,12 +27,15 @@ func (s *supervisor) plan(a lifecycle.Plan) {
 		s.sampleThen(s.then(lifecycle.Blocked{Obstacle: lifecycle.Obstacle{Kind: lifecycle.AnotherLoad, Patience: patience}}))
 		return
 	}
-	drafter, current, sample := s.drafter(), s.intent, s.sampleTaker()
+	drafter, current, sample, forgets := s.drafter(), s.intent, s.sampleTaker(), s.history.forgets
 	s.beside(s.task, func(ctx context.Context) completion {
 		drafted, err := drafter.draft(ctx, current)
 		before := sample(ctx)
 		return func() {
-			s.observe(before)
+			if s.observe(before); forgets != s.history.forgets {
+				s.plan(a)
+				return
+			}
 			s.planned(drafted, err)
 		}
 	})
@@ -73,7 +76,7 @@ func (s *supervisor) planned(drafted intent, err error) {
 	if !drafted.plan.Launch.Same(last.plan.Launch) || drafted.plan.Degraded != last.plan.Degraded {
 		s.announce()
 	}
-	s.intent.stands = true
+	s.intent.stands, s.intent.restoring = true, false
 	build := drafted.Launch.Build
 	s.send(lifecycle.Planned{
 		Degraded: drafted.plan.Degraded, AnswersWhileDecoding: build.Has(llama.SlotsDuringDecode) || !build.Knows(llama.SlotsDuringDecode),
@@ -129,21 +132,25 @@ func (s *supervisor) whyDegraded() lifecycle.Reason {
 		return s.history.shortage
 	case s.intent.facts.Lessons.Failed:
 		return lifecycle.Because("", "memory ran out in an earlier run")
-	case s.intent.asked == nil && s.intent.Settings.Policy.Mode == planner.Fit:
+	case s.intent.asked == nil:
 		return lifecycle.Because("", "the flags as typed do not fit")
 	}
 	return lifecycle.Because("", "other programs hold the memory")
 }
 
 // vet plans the successor of a server that works.
-func (s *supervisor) vet(edit bool) {
+func (s *supervisor) vet(a lifecycle.Vet) {
 	drafter, next := s.drafter(), s.intent
-	if edit {
+	if a.Cause == diagnosis.Reload {
 		next = *s.edit
 	}
-	next.stands = false
+	next.stands, next.restoring = false, a.Cause == diagnosis.Restore
 	s.beside(s.task, func(ctx context.Context) completion {
 		drafted, err := drafter.draft(ctx, next)
-		return s.then(lifecycle.Vetted{Objection: drafted.obstacle(err).Line})
+		objection := drafted.obstacle(err).Line
+		if objection == "" && next.restoring && drafted.plan.Launch.Same(next.plan.Launch) {
+			objection = "it would start the same server"
+		}
+		return s.then(lifecycle.Vetted{Objection: objection})
 	})
 }

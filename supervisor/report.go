@@ -37,6 +37,7 @@ type history struct {
 
 	interruptedPrompt int  // tokens of the longest prompt that the last server did not finish
 	usedCards         bool // the last server that was checked showed on a card
+	forgets           int  // so that a plan made meanwhile does not bring the lessons back
 	missingDevices    int  // servers in a row that started without one
 
 	restarts  map[diagnosis.Cause]uint64
@@ -70,7 +71,7 @@ func (s *supervisor) publish() status.Snapshot {
 			InFlight: activity.InFlight, Held: activity.Held,
 			Replayed: activity.Replayed, Rejected: activity.Rejected, Cut: activity.Cut,
 		},
-		Restarts: maps.Clone(h.restarts), Incidents: h.incidents, Reloads: h.reloads,
+		Restarts: maps.Clone(h.restarts), Incidents: h.incidents, Reloads: h.reloads, Lessons: s.intent.record.Describe(now),
 	}
 	if h.rejected && h.state == status.Serving {
 		snapshot.Line += "; the latest edit of the config was rejected"

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"time"
 
+	"llama-warden/estimator/planner"
 	"llama-warden/internal/llamaapi"
 	"llama-warden/logparse"
 	"llama-warden/supervisor/gateway"
@@ -29,6 +30,9 @@ type server struct {
 	effort        uint64
 	lost          []string         // what could not be carried over from its predecessor
 	lastActivity  gateway.Activity // at its exit
+
+	// inferred is what its check found, if a neighbour may account for it. Its exit can confirm it.
+	inferred *planner.Lessons
 
 	gain             gain
 	warnedOfCrowding bool

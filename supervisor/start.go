@@ -90,7 +90,7 @@ func (s *supervisor) ready() {
 	if lost := s.server.lost; len(lost) > 0 {
 		s.Log.Warn("lost in the restart: " + strings.Join(lost, "; "))
 	}
-	if log := s.server.Log(); log.FellBackToCPU() {
+	if log := s.server.Log(); log.FellBackToCPU() && !i.plan.Launch.Spec.HideCards {
 		s.Log.Warn("the server could not use its GPU and runs on the CPU")
 	}
 	s.Log.Info(readyLine(snapshot))

@@ -46,6 +46,8 @@ type Environment struct {
 
 	// Events brings lifecycle.StopRequested, EditNoticed and ListenerFailed.
 	Events <-chan lifecycle.Event
+	// Forget asks for the lessons to be dropped. Each channel is closed when they are.
+	Forget <-chan chan<- struct{}
 }
 
 type supervisor struct {
@@ -120,6 +122,9 @@ func (s *supervisor) turn() {
 	select {
 	case event := <-s.Events:
 		s.send(event)
+	case done := <-s.Forget:
+		s.forget()
+		close(done)
 	case finish := <-s.finished:
 		finish()
 	case <-exited:

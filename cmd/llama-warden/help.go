@@ -13,6 +13,7 @@ const usage = `llama-warden supervises llama.cpp's llama-server. Put it where ll
   llama-warden [llama-server flags] [--warden-NAME VALUE ...]   supervise
   llama-warden plan [the same] [--json] [--gpus 24G,12G]        estimate and decide; launch nothing
   llama-warden status [--json] [--port N]                       ask a running warden
+  llama-warden forget [--port N]                                drop what has been learned
   llama-warden explain [--json] [FILE]                          diagnose any llama.cpp log
   llama-warden healthcheck [--port N]                           exit 0 if the server serves
   llama-warden help | version

@@ -103,6 +103,22 @@ func (w *warden) tell(ctx context.Context, event lifecycle.Event) {
 	}
 }
 
+// operating is what the control socket offers.
+func (w *warden) operating() http.Handler {
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET /status", w.board.ServePrivate)
+	mux.HandleFunc("POST /forget", func(response http.ResponseWriter, r *http.Request) {
+		done := make(chan struct{})
+		select {
+		case w.forget <- done:
+			<-done
+			w.board.ServePrivate(response, r)
+		case <-r.Context().Done():
+		}
+	})
+	return mux
+}
+
 func monitoring(board *control.Board, scrape http.Handler) http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", scrape)

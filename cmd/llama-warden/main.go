@@ -37,6 +37,8 @@ func run(ctx context.Context, args []string) int {
 		return showStatus(ctx, rest)
 	case "healthcheck":
 		return healthcheck(ctx, rest)
+	case "forget":
+		return forget(ctx, rest)
 	case "explain":
 		return explainLog(rest)
 	case "help":

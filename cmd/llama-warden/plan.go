@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"runtime/debug"
+	"time"
 
 	"llama-warden/cmd/llama-warden/report"
 	"llama-warden/estimator/planner"
@@ -30,7 +31,7 @@ func plan(ctx context.Context, args []string) int {
 	if err != nil {
 		return finish(err)
 	}
-	request, decision, err := decide(ctx, args, gpus)
+	decision, err := decide(ctx, args, gpus)
 	if err != nil {
 		return finish(err)
 	}
@@ -38,7 +39,7 @@ func plan(ctx context.Context, args []string) int {
 	if asJSON {
 		write = report.JSON
 	}
-	switch err := write(os.Stdout, request, decision); {
+	switch err := write(os.Stdout, decision); {
 	case err != nil || decision.Verdict != planner.Refused:
 		return finish(err)
 	case decision.Shortfall.HeldByOthers:
@@ -47,10 +48,10 @@ func plan(ctx context.Context, args []string) int {
 	return exitNever
 }
 
-func decide(ctx context.Context, args []string, gpus string) (request planner.Request, decision planner.Plan, err error) {
+func decide(ctx context.Context, args []string, gpus string) (decision report.Decision, err error) {
 	set, err := settings.Load(args, os.Environ())
 	if err != nil {
-		return request, decision, err
+		return decision, err
 	}
 	monitor := startMonitor(ctx)
 	defer monitor.Close()
@@ -63,20 +64,22 @@ func decide(ctx context.Context, args []string, gpus string) (request planner.Re
 		err = launch.Service.CheckExposure(launch.Service.Hosts)
 	}
 	if err != nil {
-		return request, decision, err
+		return decision, err
 	}
 	inputs := preflight.Inputs{Launch: launch, Policy: set.Policy, Surveyor: &survey.Surveyor{GPUs: monitor, CacheDir: set.StateDir}}
 	if gpus != "" {
 		if inputs.Imagined, err = survey.Imagined(gpus); err != nil {
-			return request, decision, llama.Invalid(fmt.Errorf("--gpus: %w", err))
+			return decision, llama.Invalid(fmt.Errorf("--gpus: %w", err))
 		}
 	}
 	facts, err := preflight.Gather(ctx, inputs)
 	if err != nil {
-		return request, decision, err
+		return decision, err
 	}
-	record, _ := store.For(set.StateDir, launch, facts.Machine.Devices).Load() // a launch would go on without it too
-	facts.Lessons = record.Lessons
-	decision, err = facts.Decide(ctx)
-	return facts.Request, decision, err
+	record, _ := store.For(set.StateDir, launch, facts.Files, facts.Machine.Devices).Load() // a launch would go on without it too
+	decision.At = time.Now()
+	facts.Lessons, decision.Lessons = record.InForce(decision.At), record.Describe(decision.At)
+	decision.Plan, err = facts.Decide(ctx)
+	decision.Request = facts.Request
+	return decision, err
 }

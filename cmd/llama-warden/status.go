@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"llama-warden/llama"
 	"llama-warden/supervisor/control"
 	"llama-warden/supervisor/settings"
 	"llama-warden/supervisor/status"
@@ -56,29 +57,44 @@ func healthcheck(ctx context.Context, args []string) int {
 	return 0
 }
 
+// A search is which wardens the user means.
+type search struct{ port, stateDir string }
+
+func parseSearch(args []string) (s search, err error) {
+	if args, s.port, err = cutOption(args, "--port"); err != nil {
+		return s, err
+	}
+	if s.stateDir, args, err = settings.StateDir(args, os.Environ()); err == nil && len(args) > 0 {
+		err = fmt.Errorf("unexpected argument %q; see `llama-warden help`", args[0])
+	}
+	return s, llama.Invalid(err)
+}
+
+// find prefers the wardens that use this user's state folder.
+func (s search) find(ctx context.Context) []control.Warden {
+	found := control.Find(ctx, s.stateDir, func(w status.Snapshot) bool {
+		return s.port == "" || slices.ContainsFunc(strings.Split(w.Address, ", "), func(address string) bool {
+			return address == s.port || strings.HasSuffix(address, ":"+s.port)
+		})
+	})
+	if own := slices.DeleteFunc(slices.Clone(found), func(w control.Warden) bool { return w.StateDir != s.stateDir }); len(own) > 0 {
+		return own
+	}
+	return found
+}
+
 // findWarden returns the status of the one warden that is meant.
 func findWarden(ctx context.Context, args []string) (status.Snapshot, error) {
-	args, port, err := cutOption(args, "--port")
+	search, err := parseSearch(args)
 	if err != nil {
 		return status.Snapshot{}, err
 	}
-	stateDir, args, err := settings.StateDir(args, os.Environ())
-	if err != nil {
-		return status.Snapshot{}, err
-	} else if len(args) > 0 {
-		return status.Snapshot{}, fmt.Errorf("unexpected argument %q; see `llama-warden help`", args[0])
-	}
-	found := control.Find(ctx, stateDir, func(s status.Snapshot) bool {
-		return port == "" || s.Address == port || strings.HasSuffix(s.Address, ":"+port)
-	})
-	if own := slices.DeleteFunc(slices.Clone(found), func(s status.Snapshot) bool { return s.StateDir != stateDir }); len(own) > 0 {
-		found = own
-	}
+	found := search.find(ctx)
 	switch len(found) {
 	case 0:
 		return status.Snapshot{}, errors.New("down: found no running warden that this user may ask")
 	case 1:
-		return found[0], nil
+		return found[0].Snapshot, nil
 	}
 	var addresses []string
 	for _, s := range found {

@@ -40,6 +40,7 @@ type warden struct {
 	log            hclog.Logger
 	board          control.Board
 	events         chan lifecycle.Event
+	forget         chan chan<- struct{}
 
 	dir     *control.Dir
 	gateway *gateway.Gateway
@@ -58,7 +59,10 @@ func supervise(ctx context.Context, args []string) int {
 	if os.Getenv("GOMAXPROCS") == "" {
 		runtime.GOMAXPROCS(1)
 	}
-	w := &warden{args: args, stdout: output.New(os.Stdout), stderr: output.New(os.Stderr), events: make(chan lifecycle.Event)}
+	w := &warden{
+		args: args, stdout: output.New(os.Stdout), stderr: output.New(os.Stderr),
+		events: make(chan lifecycle.Event), forget: make(chan chan<- struct{}),
+	}
 	w.log = hclog.New(&hclog.LoggerOptions{Name: "llama-warden", Level: set.LogLevel, JSONFormat: set.LogJSON, Output: w.stderr.Urgent()})
 	for _, ignored := range set.Ignored {
 		w.log.Warn("ignoring " + ignored)
@@ -111,7 +115,7 @@ func (w *warden) run(ctx context.Context, set settings.Settings) (none lifecycle
 	if err := public.open(config.Launch.Service); err != nil {
 		return none, err
 	}
-	if w.dir, err = control.Open(ctx, set.StateDir, w.serving(http.HandlerFunc(w.board.ServePrivate))); err != nil {
+	if w.dir, err = control.Open(ctx, set.StateDir, w.serving(w.operating())); err != nil {
 		return none, err
 	}
 	defer w.dir.Close()
@@ -139,7 +143,7 @@ func (w *warden) run(ctx context.Context, set settings.Settings) (none lifecycle
 	}
 	return supervisor.Run(ctx, config, supervisor.Environment{
 		Start: w.start, Reread: w.reread, Publish: w.publish, Gateway: w.gateway, GPUs: gpus, Notifier: public, Log: w.log,
-		Address: public.address(), Hosts: public.hosts, Events: w.events,
+		Address: public.address(), Hosts: public.hosts, Events: w.events, Forget: w.forget,
 	}), nil
 }
 

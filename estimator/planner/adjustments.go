@@ -39,7 +39,7 @@ func kvTypes(spec llama.Spec) string {
 }
 
 func splitAdjustment(from, to candidate) Adjustment {
-	if from.GPULayers != to.GPULayers && (len(from.spec.TensorSplit) == 0 || slices.Equal(from.spec.TensorSplit, to.spec.TensorSplit)) {
+	if to.spec.HideCards || from.GPULayers != to.GPULayers && (len(from.spec.TensorSplit) == 0 || slices.Equal(from.spec.TensorSplit, to.spec.TensorSplit)) {
 		return Adjustment{} // the same split, of fewer layers
 	}
 	text := func(c candidate) string {

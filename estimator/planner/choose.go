@@ -22,7 +22,7 @@ func (s solver) choose() (candidate, bool) {
 	typed := s.estimate(s.Launch.Spec)
 	for _, st := range slices.Concat(margins, []standard{{margin: 1, caution: 1, lenientHost: true}, unrefuted}) {
 		if c, ok := s.under(st).chooseFor(typed); ok {
-			return s.sizeCaches(c), true
+			return s.sizeCaches(s.under(st).leaveRoom(c)), true
 		}
 	}
 	return s.place(s.modest(typed).spec), false
@@ -129,14 +129,22 @@ func (s solver) offload(from candidate) (candidate, bool) {
 // sizeCaches shrinks the host's caches, unless they were typed, to the room that c leaves them.
 func (s solver) sizeCaches(c candidate) candidate {
 	s.standard = comfortable
+	if !s.cachesFit(c) {
+		fits := s.cachesFitBeside(c)
+		s.cachesLater = true
+		c, _ = s.mildest(c.spec, s.cacheMoves(c, s.Launch.Spec.Typed), fits)
+	}
+	return c
+}
+
+func (s solver) cachesFit(c candidate) bool { return s.cachesFitBeside(c)(c) }
+
+// cachesFitBeside returns the test of whether full caches fit in the host, without pushing out weights that c keeps there.
+func (s solver) cachesFitBeside(c candidate) func(candidate) bool {
 	s.cachesLater = true
 	var weights bytesize.Bytes
 	if s.weightsStayInRAM(c) {
 		weights = c.Host.Mapped
 	}
-	hasRoom := func(c candidate) bool { return s.hostSlack(c.Host.Peak()+weights) >= 0 }
-	if !hasRoom(c) {
-		c, _ = s.mildest(c.spec, s.cacheMoves(c, s.Launch.Spec.Typed), hasRoom)
-	}
-	return c
+	return func(c candidate) bool { return s.hostSlack(c.Host.Peak()+weights) >= 0 }
 }

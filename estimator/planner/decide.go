@@ -2,15 +2,35 @@ package planner
 
 import (
 	"cmp"
-	"slices"
+	"maps"
 
 	"llama-warden/llama"
 	"llama-warden/llama/bytesize"
 )
 
 // Decide plans a launch. It chooses what the user left unset, and changes what they typed only in
-// Fit mode or when a failure is remembered.
+// Fit mode, when a failure is remembered, or when clients at once would kill the server.
+//
+// No lesson refuses a launch: it goes ahead without, and is measured again.
 func Decide(r Request) Plan {
+	p := decide(r)
+	if doubter := r.withoutHypotheses(); p.Verdict == Refused && !maps.Equal(doubter.Lessons.Memory, r.Lessons.Memory) {
+		return decide(doubter)
+	}
+	return p
+}
+
+func (r Request) withoutHypotheses() Request {
+	if !r.FailedTwice {
+		r.Lessons = r.Lessons.WithoutFailures()
+	}
+	if !r.Measured {
+		r.Lessons = r.Lessons.WithoutMeasurements()
+	}
+	return r
+}
+
+func decide(r Request) Plan {
 	s := newSolver(r)
 	switch {
 	case r.Policy.Mode == Observe:
@@ -20,6 +40,10 @@ func Decide(r Request) Plan {
 	}
 	chosen, ok := s.choose()
 	mayDegrade := r.Policy.Mode == Fit || r.Lessons.Failed
+	if ok && !mayDegrade && !s.under(concurrent).fits(chosen) {
+		// Nobody has allowed a change, so it goes no further than it must, margin or not.
+		s, mayDegrade = s.under(tight), true
+	}
 	switch {
 	case s.fitKnowsBetter(chosen):
 		return s.guess(s.sizeCaches(chosen), 0)
@@ -27,11 +51,16 @@ func Decide(r Request) Plan {
 		return s.accept(s.estimate(r.Launch.Spec), chosen)
 	}
 	// What is asked for is what would run with the machine to itself, had nothing ever failed.
-	alone := s.vacated()
-	alone.Lessons = s.Lessons.withoutFailures()
+	alone := s.under(comfortable).vacated()
+	alone.Lessons = s.Lessons.WithoutFailures()
 	asked, fitsAlone := alone.choose()
 	if mayDegrade {
 		return s.recover(s.estimate(alone.sizeCaches(asked).spec), 0)
+	}
+	if fitsAlone && s.placementOpen() {
+		if c, ok := s.chooseOnCPU(); ok {
+			return s.accept(s.estimate(r.Launch.Spec), c)
+		}
 	}
 	p := s.refuse(s.modest(s.estimate(r.Launch.Spec)), asked.spec, fitsAlone)
 	p.Shortfall.Degradable = s.descent(s.estimate(asked.spec), 0).possible()
@@ -41,7 +70,7 @@ func Decide(r Request) Plan {
 // accept is the plan to run c, with the changes that lead to it.
 func (s solver) accept(from, c candidate) Plan {
 	asked := c.spec
-	if s.Lessons.Leaks >= leaksBeforeGraphsOff && slices.Contains(s.Policy.Allow, stepGraphs) {
+	if s.Lessons.BlamesGraphs() && s.Policy.ActsOnLeaks() {
 		c.spec.CUDAGraphs = false
 	}
 	p := Plan{

@@ -37,7 +37,7 @@ func (d descent) solve() (candidate, bool) {
 	path := d.path()
 	best := d.descend(path)
 	for _, st := range margins[1:] {
-		if !d.fits(best) {
+		if !d.fits(best) && st.margin < d.margin {
 			d.margin, d.caution = st.margin, st.caution
 			best = d.place(d.specAt(path))
 		}

@@ -18,6 +18,7 @@ const (
 	stepCache           Step = "cache"
 	stepGraphs          Step = "cuda-graphs"
 	stepContext         Step = "context"
+	stepLayers          Step = "layers"
 	stepQuantizeKV      Step = "kv-q8"
 	stepFlashAttn       Step = "flash-attn"
 )
@@ -105,7 +106,7 @@ var ladder = []rung{
 		adjustment: contextAdjustment,
 	},
 	{
-		step: "layers", toHost: true,
+		step: stepLayers, toHost: true,
 		moves: func(d descent) []move { return layerMoves(d.from, d.minLayers) },
 		adjustment: func(from, to candidate) Adjustment {
 			return numbers("GPU layers", from.GPULayers, to.GPULayers, "replies are much slower",

@@ -184,11 +184,54 @@ func (l Lessons) AfterLeak() Lessons {
 	return l
 }
 
-func (l Lessons) withoutFailures() Lessons {
-	l = l.clone()
-	for name, lesson := range l.Memory {
-		l.Memory[name] = Lesson{Observed: lesson.Observed, Correction: lesson.Correction}
+// BlamesGraphs reports whether the server has leaked often enough to be run without CUDA graphs.
+func (l Lessons) BlamesGraphs() bool { return l.Leaks >= leaksBeforeGraphsOff }
+
+// SetsMemoryAside reports whether any failure is held against the estimate.
+func (l Lessons) SetsMemoryAside() bool {
+	return slices.ContainsFunc(slices.Collect(maps.Values(l.Memory)), func(m Lesson) bool { return m.Hidden+m.Caution+m.Ceiling > 0 })
+}
+
+// WithoutFailures drops what failures have taught about memory.
+func (l Lessons) WithoutFailures() Lessons {
+	return l.each(func(m Lesson) Lesson { return Lesson{Observed: m.Observed, Correction: m.Correction} })
+}
+
+// WithoutMeasurements drops what live servers have taught.
+func (l Lessons) WithoutMeasurements() Lessons {
+	return l.each(func(m Lesson) Lesson {
+		m.Observed, m.Correction = false, 0
+		return m
+	})
+}
+
+// WithMeasurementsOf takes over the corrections of other. If other's failures are l's, what it has measured of
+// them is taken over too.
+func (l Lessons) WithMeasurementsOf(other Lessons, sameFailures bool) Lessons {
+	l = l.WithoutMeasurements().clone()
+	for name, measured := range other.Memory {
+		m := l.Memory[name]
+		if m.Observed, m.Correction = measured.Observed, measured.Correction; sameFailures {
+			m.Hidden = measured.Hidden
+		}
+		l.Memory[name] = m
 	}
+	return l
+}
+
+// each edits every lesson, and drops those of which nothing is left.
+func (l Lessons) each(edit func(Lesson) Lesson) Lessons {
+	var memory map[string]Lesson
+	for name, m := range l.Memory {
+		if m = edit(m); m == (Lesson{}) {
+			continue
+		}
+		if memory == nil {
+			memory = map[string]Lesson{}
+		}
+		memory[name] = m
+	}
+	l.Memory = memory
 	return l
 }
 

@@ -41,6 +41,7 @@ type standard struct {
 
 	// A lenient standard counts only certain figures, against only certain limits.
 	lenientHost, lenientDevices bool
+	concurrent                  bool // even so, it counts what every slot at work at once takes
 }
 
 var (
@@ -50,7 +51,8 @@ var (
 	margins     = []standard{comfortable, {margin: 0.5, caution: 0.5}, {margin: 0.25, caution: 0.25}, tight}
 
 	// unrefuted is met by every launch that may not be refused.
-	unrefuted = standard{lenientHost: true, lenientDevices: true}
+	unrefuted  = standard{lenientHost: true, lenientDevices: true}
+	concurrent = standard{lenientHost: true, lenientDevices: true, concurrent: true}
 )
 
 // slack is how far the i-th device of c exceeds the solver's standard; negative if it falls short.
@@ -65,6 +67,9 @@ func (s solver) slack(c candidate, i int) bytesize.Bytes {
 		}
 		if need = u.Certain; lesson.Observed {
 			need = u.Peak() - u.Unlikely
+		}
+		if s.concurrent && len(c.Doubts) == 0 {
+			need += u.Concurrent
 		}
 	}
 	for _, twin := range c.Devices {

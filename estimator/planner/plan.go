@@ -17,6 +17,9 @@ type Request struct {
 	Machine   estimator.Machine    // as it would be with this server stopped
 	Policy    Policy
 	Lessons   Lessons
+	// A lesson can refuse a launch only once this process has proved it: a correction by measuring a server
+	// exactly, and a failure by seeing the same launch run out twice in a row.
+	Measured, FailedTwice bool
 }
 
 // Verdict is the outcome of planning.

@@ -14,6 +14,7 @@ import (
 type Policy struct {
 	Mode          Mode
 	Margin        bytesize.Bytes // kept free on each device when the planner chooses
+	Spare         bytesize.Bytes // and this much, before a context goes beyond agentContext
 	Budget, Leave Share          // of each device: the most for this server, and the least for others
 	Allow         []Step         // in the order to take them
 	MinContext    int            // 0: half of what was asked
@@ -28,6 +29,9 @@ func (p Policy) Available(d estimator.Device) bytesize.Bytes {
 	}
 	return max(available, 0)
 }
+
+// ActsOnLeaks reports whether counting leaks can change a plan.
+func (p Policy) ActsOnLeaks() bool { return p.Mode != Observe && slices.Contains(p.Allow, stepGraphs) }
 
 // Mode says what happens to typed flags that cannot fit.
 type Mode string

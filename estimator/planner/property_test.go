@@ -108,9 +108,10 @@ func TestRecoveryEndsAndRespectsEveryFloor(t *testing.T) {
 		}
 
 		var failed [][]string
-		for p := asked; p.Verdict != planner.Refused; {
-			require.Less(t, len(failed), 16, "recovery must end")
-			require.NotContains(t, failed, p.Launch.Args, "a launch that failed is not tried again")
+		for p := asked; p.Verdict != planner.Refused && !p.Launch.Spec.HideCards; {
+			require.Less(t, len(failed), 20, "recovery must end")
+			r.FailedTwice = slices.ContainsFunc(failed, func(args []string) bool { return slices.Equal(args, p.Launch.Args) })
+			require.True(t, !r.FailedTwice || p.Verdict == planner.Unknown, "a launch that failed is tried again only as a last resort: %v", failed)
 			failed = append(failed, p.Launch.Args)
 
 			r.Lessons = r.Lessons.AfterFailure(p, f)
@@ -150,7 +151,9 @@ func checkFloors(t *rapid.T, r planner.Request, asked, p planner.Plan) {
 		floor = before.Context / 2
 	}
 	assert.GreaterOrEqual(t, after.Context, min(floor, before.Context))
-	assert.GreaterOrEqual(t, 2*after.GPULayers, before.GPULayers)
+	if r.Launch.Spec.Typed.Has(llama.GPULayers) {
+		assert.GreaterOrEqual(t, 2*after.GPULayers, before.GPULayers)
+	}
 	assert.GreaterOrEqual(t, now.UBatch, 128)
 	assert.Contains(t, []string{was.CacheK, "q8_0"}, now.CacheK)
 	assert.Equal(t, was.Model, now.Model)
@@ -160,7 +163,7 @@ func checkFloors(t *rapid.T, r planner.Request, asked, p planner.Plan) {
 	}
 
 	for steps, taken := range map[string]bool{
-		"split":               !slices.Equal(was.TensorSplit, now.TensorSplit),
+		"split":               !slices.Equal(was.TensorSplit, now.TensorSplit) && !now.HideCards,
 		"ubatch small-ubatch": now.UBatch != was.UBatch,
 		"small-ubatch":        now.UBatch < min(was.UBatch, 256),
 		"cache":               now.CacheRAM != was.CacheRAM || now.Checkpoints != was.Checkpoints,

@@ -45,7 +45,9 @@ func (s solver) recover(asked candidate, waiting int) Plan {
 		if !fitsAlone && waiting > 0 {
 			return s.recover(asked, 0) // that request can never be served, and must not stop the rest
 		}
-		return s.refuse(asked, asked.spec, fitsAlone)
+		if c, ok = s.lastResort(asked, c, waiting, fitsAlone); !ok {
+			return s.refuse(asked, asked.spec, fitsAlone)
+		}
 	}
 	if slices.Contains(s.Policy.Allow, stepCache) && c.Host.AtLoad() > asked.Host.AtLoad() {
 		c = s.sizeCaches(c)
@@ -57,10 +59,29 @@ func (s solver) recover(asked candidate, waiting int) Plan {
 	return p
 }
 
+// lastResort is what to run when the ladder has found nothing, and closest is as near as it came.
+func (s solver) lastResort(asked, closest candidate, waiting int, fitsAlone bool) (candidate, bool) {
+	if fitsAlone && s.placementOpen() && slices.Contains(s.Policy.Allow, stepLayers) && !s.Lessons.Memory[HostDevice].RanOut {
+		for _, from := range []candidate{asked, s.estimate(withoutGPUs(asked.spec))} {
+			d := s.descent(from, waiting)
+			d.minLayers, d.lenientHost = 0, false
+			if c, ok := d.solve(); ok {
+				return c, true
+			}
+		}
+	}
+	// A lesson may be wrong. But beside others, who may let go, only a launch that fits outright is better than a wait.
+	doubter := newSolver(s.withoutHypotheses())
+	if fitsAlone {
+		return closest, doubter.under(standard{lenientHost: true}).fits(doubter.estimate(closest.spec))
+	}
+	return closest, doubter.under(unrefuted).fits(doubter.estimate(closest.spec))
+}
+
 // safe reports whether c can run as it is: no certain figure and no past failure speaks against it.
 // The margin does not count, or a launch typed to the last MiB could never be restored.
 func (s solver) safe(c candidate) bool {
-	st := unrefuted
+	st := concurrent
 	st.caution = 1
 	return s.under(st).fits(c)
 }

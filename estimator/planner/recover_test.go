@@ -163,7 +163,7 @@ func TestAMeasuredOverheadIsCertain(t *testing.T) {
 	asked := planner.Decide(r)
 	left := spare(t, r, asked.Launch) + asked.Footprint.Devices[0].Unlikely
 	for excess, holds := range map[bytesize.Bytes]bool{left - mib: true, left + mib: false} {
-		r.Lessons = planner.Lessons{}.AfterObserving(asked, "CUDA0", 8*gib, 8*gib+excess)
+		r.Lessons, r.Measured = planner.Lessons{}.AfterObserving(asked, "CUDA0", 8*gib, 8*gib+excess), true
 		assert.Equal(t, holds, asked.Holds(r))
 		assert.Equal(t, holds, planner.Decide(r).Verdict != planner.Refused)
 	}

@@ -72,6 +72,13 @@ func (s solver) alternatives(from candidate) []Alternative {
 			offer(DefaultSteps()...)
 		}
 	}
+	if len(found) == 0 && len(from.Devices) > 0 {
+		spec := withoutGPUs(d.from.spec)
+		spec.HideCards = false
+		if c := s.estimate(spec); s.under(tight).fits(c) && s.weightsStayInRAM(c) {
+			found = append(found, s.alternative(from, c))
+		}
+	}
 	if spec := d.from.spec; !spec.Mmap && s.under(tight).hostDeficit(from) > 0 {
 		spec.Mmap = true // the kernel can reclaim mapped weights
 		d.from = s.estimate(spec)

@@ -32,9 +32,7 @@ type candidate struct {
 func newSolver(r Request) solver {
 	r.Machine.Devices = slices.Clone(r.Machine.Devices)
 	for i, d := range r.Machine.Devices {
-		if lesson := r.Lessons.Memory[d.Name]; lesson.Observed {
-			r.Machine.Devices[i].Correction = lesson.Correction
-		}
+		r.Machine.Devices[i].Correction = r.Lessons.Memory[d.Name].Correction
 	}
 	s := solver{Request: r, standard: comfortable, estimates: map[string]estimator.Footprint{}}
 	if r.Estimator != nil {

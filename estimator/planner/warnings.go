@@ -44,6 +44,7 @@ func (s solver) traps(c candidate) []string {
 	warn(c.FlashAttnUnsupported && !c.AttentionOnCPU && quantized && spec.FlashAttn == llama.Auto,
 		"this KV type (%s) has no GPU kernel here, so flash attention turns off, which can take more memory than it saves", kvTypes(spec))
 
+	warn(spec.HideCards, "other programs fill the GPUs, so the model runs on the CPU until they let go")
 	wantsGPU := s.typed(llama.GPULayers) && spec.GPULayers > 0 && spec.Devices == nil
 	warn(wantsGPU && len(c.Devices) == 0, "-ngl asks for a GPU but the server sees none, so everything runs on the CPU")
 	warn(!s.typed(llama.GPULayers) && s.Launch.Spec.GPULayers == 0 && len(c.Devices) > 0,

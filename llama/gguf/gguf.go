@@ -39,6 +39,15 @@ type shard struct {
 	info fs.FileInfo
 }
 
+// Stamp names this version of the model by the sizes and dates of its files.
+func (f *File) Stamp() string {
+	var stamp []byte
+	for _, s := range f.shards {
+		stamp = fmt.Appendln(stamp, s.info.Size(), s.info.ModTime().UnixNano())
+	}
+	return string(stamp)
+}
+
 // Unchanged reports whether the model's paths still lead to the files that were read, as they were then.
 func (f *File) Unchanged() bool {
 	return !slices.ContainsFunc(f.shards, func(s shard) bool {

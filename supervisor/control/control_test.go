@@ -36,7 +36,7 @@ func TestAWardenSkipsPlacesThatItCannotWriteAndIsStillFound(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, os.FileMode(0o700), info.Mode().Perm(), "other users must not reach the server")
 	assert.Len(t, control.Find(t.Context(), "", func(status.Snapshot) bool { return true }), 2)
-	assert.Equal(t, []status.Snapshot{{Address: "b"}}, control.Find(t.Context(), "", func(s status.Snapshot) bool { return s.Address == "b" }))
+	assert.Equal(t, "b", control.Find(t.Context(), "", func(s status.Snapshot) bool { return s.Address == "b" })[0].Address)
 }
 
 func TestOnlyTheFoldersOfDeadWardensAreCleared(t *testing.T) {

@@ -14,14 +14,26 @@ import (
 
 const maxStatus = 4 << 20
 
-// Find returns the status of the wanted wardens. It looks first where a warden with this environment would be,
+// Warden is one that runs, and its status.
+type Warden struct {
+	status.Snapshot
+	socket string
+}
+
+// Forget has the warden drop its lessons.
+func (w Warden) Forget(ctx context.Context) error {
+	_, err := ask(ctx, w.socket, http.MethodPost, "/forget")
+	return err
+}
+
+// Find returns the wanted wardens. It looks first where a warden with this environment would be,
 // and only if none is there, in the runtime folders of systemd's units and users.
-func Find(ctx context.Context, stateDir string, wanted func(status.Snapshot) bool) []status.Snapshot {
+func Find(ctx context.Context, stateDir string, wanted func(status.Snapshot) bool) []Warden {
 	for _, parent := range append(parents(stateDir), "/run/*", "/run/*/*") {
-		var found []status.Snapshot
+		var found []Warden
 		for _, socket := range sockets(parent) {
-			if snapshot, err := ask(ctx, socket); err == nil && wanted(snapshot) {
-				found = append(found, snapshot)
+			if snapshot, err := ask(ctx, socket, http.MethodGet, "/status"); err == nil && wanted(snapshot) {
+				found = append(found, Warden{snapshot, socket})
 			}
 		}
 		if len(found) > 0 {
@@ -36,7 +48,7 @@ func sockets(parent string) []string {
 	return found
 }
 
-func ask(ctx context.Context, socket string) (status.Snapshot, error) {
+func ask(ctx context.Context, socket, method, path string) (status.Snapshot, error) {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second) // a stopped warden accepts and never answers
 	defer cancel()
 	client := http.Client{Transport: &http.Transport{
@@ -46,7 +58,7 @@ func ask(ctx context.Context, socket string) (status.Snapshot, error) {
 		},
 	}}
 	var snapshot status.Snapshot
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://localhost/status", http.NoBody)
+	request, err := http.NewRequestWithContext(ctx, method, "http://localhost"+path, http.NoBody)
 	if err != nil {
 		return snapshot, err
 	}

@@ -78,8 +78,8 @@ func listenedOn(port int) bool {
 	if err != nil {
 		return true
 	}
-	v4, err := proc.NetTCP()
-	v6, _ := proc.NetTCP6() // the kernel may have no IPv6
+	v4, err := proc.NetTCP() //nolint:staticcheck // read once, so netlink would gain nothing
+	v6, _ := proc.NetTCP6()  //nolint:staticcheck // and the kernel may have no IPv6
 	for _, socket := range slices.Concat(v4, v6) {
 		if socket.LocalPort == uint64(port) && socket.St == unix.BPF_TCP_LISTEN {
 			return true

@@ -1,6 +1,10 @@
 package lifecycle
 
-import "time"
+import (
+	"time"
+
+	"llama-warden/logparse/diagnosis"
+)
 
 // Action is something for the caller to do. Actions come in the order in which to do them.
 type Action interface{ action() }
@@ -17,8 +21,8 @@ type (
 	Open struct{}
 	// ReadEdit reads the config, and changes nothing: EditRead.
 	ReadEdit struct{}
-	// Vet plans the next server as if this one had stopped, from the edit if there is one: Vetted.
-	Vet struct{ Edit bool }
+	// Vet plans the next server as if this one had stopped, from the edit if that is the cause: Vetted.
+	Vet struct{ Cause diagnosis.Cause }
 	// Drain makes new requests wait, and waits for those in flight: Drained.
 	Drain struct{}
 	// Close refuses new requests, and waits for those in flight: Drained.

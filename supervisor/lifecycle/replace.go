@@ -44,7 +44,7 @@ func (s *step) leakCannotWait() bool {
 	return s.vitals.Leak.Urgency == drift.Now && s.vitals.Leak.Exact
 }
 
-func (s *step) vetTask() Action { return Vet{Edit: s.server.successor.isEdit()} }
+func (s *step) vetTask() Action { return Vet{s.server.successor.Cause} }
 
 // vetted comes twice, since files can go and neighbours come during a drain.
 func (s *step) vetted(e Vetted) State {

@@ -1,6 +1,7 @@
 package memwatch
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -15,10 +16,12 @@ import (
 // tolerance is the error in an estimate that is not worth learning, so that a launch stays the same on every run.
 const tolerance = 32 * bytesize.MiB
 
-// Learn compares a loaded server with its estimate, and corrects the prediction.
-func (w *Watch) Learn(lessons planner.Lessons) planner.Lessons {
+// Learn compares a loaded server with its estimate, and returns the corrected lessons. They are exact unless a
+// neighbour's memory may have been taken for the server's; only exact ones correct the prediction.
+func (w *Watch) Learn(lessons planner.Lessons) (corrected planner.Lessons, exact bool) {
+	exact = true
 	for _, d := range w.devices {
-		if !w.asPlanned || !d.known || d.used == 0 {
+		if !w.asPlanned || !d.known || !d.plausible() || w.spec.UnifiedMemory {
 			continue
 		}
 		// The pool is somewhere between empty and its bound, and first use may not have come yet.
@@ -28,10 +31,16 @@ func (w *Watch) Learn(lessons planner.Lessons) planner.Lessons {
 			predicted = d.used
 		}
 		lessons = lessons.AfterObserving(w.plan, d.Device.Name, predicted, d.used)
-		d.Overhead += d.used - predicted
+		if exact = exact && d.share.Exact; d.share.Exact {
+			d.Overhead += d.used - predicted
+		}
 	}
-	return lessons
+	return lessons, exact
 }
+
+// plausible reports whether the server's share covers the buffers that it certainly has. Drivers leave some kinds
+// of memory out of their figure for a process.
+func (d *device) plausible() bool { return d.used > 0 && d.used+tolerance >= cmp.Or(d.logged, d.Model) }
 
 // Vacate returns the machine as it would be if the server stopped now.
 func (w *Watch) Vacate(machine estimator.Machine) estimator.Machine {

@@ -1,6 +1,8 @@
 package memwatch
 
 import (
+	"slices"
+
 	"llama-warden/estimator/planner"
 	"llama-warden/llama/bytesize"
 	"llama-warden/logparse/diagnosis"
@@ -15,6 +17,27 @@ func (w *Watch) Released(after Sample) (released, exact bool) {
 		}
 	}
 	return true, true
+}
+
+// Confirms reports whether what was put down to the server was its own: NVML said so, or the cards have got that much
+// back now that it has exited.
+func (w *Watch) Confirms(after Sample) bool {
+	return !slices.ContainsFunc(w.devices, func(d *device) bool {
+		slack := tolerance
+		if d.drift != nil {
+			slack = max(slack, d.drift.Bytes/2)
+		}
+		card, known := after.Card(d.Device.UUID)
+		return d.used > 0 && !d.share.Exact && (!known || card.Free-d.card.Free < d.used-slack)
+	})
+}
+
+// Witnessed reports whether NVML could tell the server from its neighbours on each of its cards, to the end.
+func (w *Watch) Witnessed(after Sample) bool {
+	return !slices.ContainsFunc(w.devices, func(d *device) bool {
+		_, known := after.Card(d.Device.UUID)
+		return d.Device.UUID != "" && (!known || !d.known || d.used > 0 && !d.share.Exact)
+	})
 }
 
 // Evidence is what the samples say about the server's death. The one given was taken once its memory was released.
@@ -48,8 +71,6 @@ func (w *Watch) Available(after Sample) map[string]bytesize.Bytes {
 			available[d.Device.Name] = min(card.Free, d.card.Free+d.used)
 		case known:
 			available[d.Device.Name] = card.Free
-		case d.known:
-			available[d.Device.Name] = d.card.Free + d.used
 		}
 	}
 	if after.Host != nil {

@@ -70,17 +70,21 @@ func (s *scene) observe(mine, others bytesize.Bytes) {
 func (s *scene) loaded() bytesize.Bytes { return s.predicted.Peak() - s.predicted.Scratch }
 
 func TestOnlyErrorsThatMatterAreLearned(t *testing.T) {
+	loaded := newScene(t).loaded()
 	for name, test := range map[string]struct{ excess, free, want bytesize.Bytes }{
 		"a small excess":                   {20 * mib, 5000 * mib, 0},
 		"a small excess that will not fit": {20 * mib, 100 * mib, 20 * mib},
 		"a large excess":                   {300 * mib, 5000 * mib, 300 * mib},
 		"first use still to come":          {-60 * mib, 5000 * mib, 0},
 		"an overestimate":                  {-564 * mib, 5000 * mib, -500 * mib},
+		"less than the weights":            {300*mib - loaded, 5000 * mib, 0},
 	} {
 		s := newScene(t)
 		mine := s.loaded() + test.excess
 		s.observe(mine, total-mine-test.free)
-		assert.Equal(t, test.want, s.Learn(planner.Lessons{}).Memory["CUDA0"].Correction, name)
+		learned, exact := s.Learn(planner.Lessons{})
+		assert.True(t, exact)
+		assert.Equal(t, test.want, learned.Memory["CUDA0"].Correction, name)
 		devices, _ := s.Report()
 		assert.Equal(t, s.predicted.Peak()+test.want, *devices[0].Predicted, name)
 	}

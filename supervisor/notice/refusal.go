@@ -75,10 +75,10 @@ func deviceLines(r planner.Request, p planner.Plan, u estimator.Usage) []string 
 // largest of the terms that flags can change.
 func culprit(r planner.Request, f estimator.Footprint) string {
 	var all estimator.Usage
-	var available bytesize.Bytes
+	var available, total bytesize.Bytes
 	for _, u := range f.Devices {
 		own, _ := r.Available(u.Device)
-		available += own
+		available, total = available+own, total+u.Device.Total
 		all.Model, all.KV, all.Overhead = all.Model+u.Model, all.KV+u.KV, all.Overhead+u.Overhead
 		all.Compute, all.Scratch = all.Compute+u.Compute, all.Scratch+u.Scratch
 	}
@@ -89,6 +89,8 @@ func culprit(r planner.Request, f estimator.Footprint) string {
 	switch {
 	case len(f.Devices) > 1 && all.Peak() <= available:
 		return fmt.Sprintf("The split is the trouble: together the GPUs have %s, for a need of %s.", available, all.Peak().Figure())
+	case all.Model+all.Overhead > available && all.Model+all.Overhead <= total:
+		return fmt.Sprintf("What is left to this server does not hold even the weights: %s%s.", all.Model, inAll)
 	case all.Model+all.Overhead > available:
 		return fmt.Sprintf("The weights alone are too large: %s%s.", all.Model, inAll)
 	case all.KV >= all.Compute+all.Scratch:

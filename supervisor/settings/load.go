@@ -12,11 +12,14 @@ import (
 	"github.com/agnivade/levenshtein"
 
 	"llama-warden/llama"
+	"llama-warden/llama/bytesize"
 )
 
 const (
 	flagPrefix = "--warden-"
 	envPrefix  = "LLAMA_WARDEN_"
+	// defaultSpare is what the server's own --fit leaves free on each card.
+	defaultSpare = bytesize.GiB
 )
 
 // An entry is one value that the user gave, and where.
@@ -81,6 +84,9 @@ func (s *Settings) apply(entries []entry) error {
 				return fmt.Errorf("%s: %w", last.origin, err)
 			}
 		}
+	}
+	if lastOf(entries, "margin").value == "" {
+		s.Policy.Spare = defaultSpare
 	}
 	return nil
 }

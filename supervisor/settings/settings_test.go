@@ -34,7 +34,7 @@ func load(t *testing.T, text string) settings.Settings {
 func TestDefaults(t *testing.T) {
 	s, err := settings.Load(nil, []string{"HOME=/home/a"})
 	require.NoError(t, err)
-	assert.Equal(t, planner.Policy{Mode: planner.Enforce, Margin: 256 * bytesize.MiB, Allow: planner.DefaultSteps()}, s.Policy)
+	assert.Equal(t, planner.Policy{Mode: planner.Enforce, Margin: 256 * bytesize.MiB, Spare: bytesize.GiB, Allow: planner.DefaultSteps()}, s.Policy)
 	assert.Equal(t, []time.Duration{2 * time.Minute, time.Second, 0}, []time.Duration{s.Wait, s.Poll, s.HangTimeout})
 	assert.Equal(t, "/home/a/.local/state/llama-warden", s.StateDir)
 

@@ -57,6 +57,7 @@ type Snapshot struct {
 	Requests  Requests                   `json:"requests"`
 	Restarts  map[diagnosis.Cause]uint64 `json:"restarts"`
 	Incidents []Incident                 `json:"incidents"`
+	Lessons   []Lesson                   `json:"lessons"`
 	Reloads   Reloads                    `json:"reloads"`
 	Dropped   bytesize.Bytes             `json:"log_dropped_bytes"`
 }

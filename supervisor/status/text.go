@@ -27,6 +27,12 @@ func (s Snapshot) WriteText(w io.Writer) error {
 		fmt.Fprintln(&page, "  NVML      does not answer, so GPU memory is unknown")
 	}
 	s.writeMemory(&page)
+	if len(s.Lessons) > 0 {
+		fmt.Fprintln(&page, "\n  Learned (`llama-warden forget` drops these)")
+	}
+	for _, lesson := range s.Lessons {
+		fmt.Fprintf(&page, "    %s\n", lesson.Line(s.At))
+	}
 	if len(s.Incidents) > 0 {
 		fmt.Fprintln(&page, "\n  Recent restarts")
 	}

@@ -4,6 +4,7 @@
 package store
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"encoding/json"
 	"errors"
@@ -12,17 +13,17 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"reflect"
 
 	"github.com/google/renameio/v2"
 
 	"llama-warden/estimator"
 	"llama-warden/estimator/planner"
+	"llama-warden/internal/diskcache"
 	"llama-warden/llama"
 )
 
 const (
-	version = 1
+	version = 2
 	// maxFile is a thousand times a usual record.
 	maxFile = 1 << 20
 )
@@ -34,15 +35,21 @@ var ErrNewer = errors.New("written by a newer llama-warden")
 type Record struct {
 	Version int             `json:"version"`
 	Lessons planner.Lessons `json:"lessons"`
+	// Version 1 has no origins, so its lessons are all due for a retry.
+	Failure     Origin `json:"failure,omitzero"`
+	Leak        Origin `json:"leak,omitzero"`
+	Measurement Origin `json:"measurement,omitzero"`
+	// Files stands for the model, projector, draft and adapters that the lessons are about.
+	Files string `json:"files,omitempty"`
 	// Worked is the flags that the warden added or changed when the server last became ready.
 	Worked []string `json:"worked,omitempty"`
 }
 
 // File is the place of one launch's record. The zero File remembers nothing.
-type File struct{ path string }
+type File struct{ path, files string }
 
 // For returns the file in dir for this model, binary, set of devices and flags. An empty dir gives the zero File.
-func For(dir string, launch llama.Launch, devices []estimator.Device) File {
+func For(dir string, launch llama.Launch, files estimator.Files, devices []estimator.Device) File {
 	if dir == "" {
 		return File{}
 	}
@@ -56,10 +63,34 @@ func For(dir string, launch llama.Launch, devices []estimator.Device) File {
 	for _, d := range devices {
 		_, _ = fmt.Fprintln(key, d.Name, d.Description, d.UUID, int64(d.Total))
 	}
-	return File{filepath.Join(dir, fmt.Sprintf("launch-%x.json", key.Sum(nil)[:12]))}
+	var stamps []string
+	for _, file := range files.All() {
+		stamps = append(stamps, file.Stamp())
+	}
+	return File{filepath.Join(dir, fmt.Sprintf("launch-%x.json", key.Sum(nil)[:12])), diskcache.Key(stamps...)}
 }
 
-// Load returns the record. It is empty when there is none, and also with an error.
+// Forget removes the record.
+func (f File) Forget() error {
+	if err := os.Remove(f.path); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+// ForgetAll removes every record in dir, and counts them.
+func ForgetAll(dir string) (removed int, err error) {
+	names, _ := fs.Glob(os.DirFS(dir), "launch-*.json") // the pattern is well formed
+	for _, name := range names {
+		if err := (File{path: filepath.Join(dir, name)}).Forget(); err != nil {
+			return removed, err
+		}
+		removed++
+	}
+	return removed, nil
+}
+
+// Load returns the record. It is empty when there is none or it is about other files, and also with an error.
 func (f File) Load() (Record, error) {
 	file, err := os.Open(f.path)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -71,6 +102,9 @@ func (f File) Load() (Record, error) {
 	record, err := decode(file)
 	if err != nil {
 		return Record{}, fmt.Errorf("%s: %w", f.path, err)
+	}
+	if record.Files != "" && record.Files != f.files {
+		return Record{}, nil
 	}
 	return record, nil
 }
@@ -96,17 +130,21 @@ func (f File) Save(record Record) error {
 		return nil
 	}
 	stored, err := f.Load()
-	if record.Version = stored.Version; errors.Is(err, ErrNewer) || err == nil && reflect.DeepEqual(record, stored) {
+	if errors.Is(err, ErrNewer) {
 		return err
 	}
-	record.Version = version
-	text, err := json.MarshalIndent(record, "", "  ")
-	if err != nil {
-		return err
+	text, encodeErr := f.encode(record.withoutGuesses())
+	if before, _ := f.encode(stored); encodeErr != nil || err == nil && bytes.Equal(text, before) {
+		return encodeErr
 	}
 	dir := filepath.Dir(f.path)
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}
 	return renameio.WriteFile(f.path, append(text, '\n'), 0o600, renameio.WithTempDir(dir))
+}
+
+func (f File) encode(record Record) ([]byte, error) {
+	record.Version, record.Files = version, f.files
+	return json.MarshalIndent(record, "", "  ")
 }

@@ -2,6 +2,7 @@ package store
 
 import (
 	"bytes"
+	"encoding/json"
 	"os"
 	"path/filepath"
 	"testing"
@@ -23,38 +24,49 @@ func launch(t *testing.T, args ...string) llama.Launch {
 	return l
 }
 
-// Every release must read this file as it is.
-func TestFormat1OpensWhole(t *testing.T) {
-	stored, err := os.ReadFile("testdata/v1.json")
-	require.NoError(t, err)
-	record, err := decode(bytes.NewReader(stored))
-	require.NoError(t, err)
+// Every release must read these files as they are.
+func TestEveryFormatOpensWhole(t *testing.T) {
+	for _, name := range []string{"v1.json", "v2.json"} {
+		stored, err := os.ReadFile("testdata/" + name)
+		require.NoError(t, err)
+		record, err := decode(bytes.NewReader(stored))
+		require.NoError(t, err)
+		again, err := json.Marshal(record)
+		require.NoError(t, err)
+		assert.JSONEq(t, string(stored), string(again), name)
 
-	file := For(filepath.Join(t.TempDir(), "new", "folder"), launch(t), cards)
-	require.NoError(t, file.Save(record))
-	saved, err := os.ReadFile(file.path)
-	require.NoError(t, err)
-	assert.JSONEq(t, string(stored), string(saved))
+		file := For(filepath.Join(t.TempDir(), "new", "folder"), launch(t), estimator.Files{}, cards)
+		require.NoError(t, file.Save(record))
+		saved, err := file.Load()
+		require.NoError(t, err)
+		saved.Version, saved.Files = record.Version, record.Files
+		assert.Equal(t, record, saved, name)
+	}
+}
+
+// A record is found by its name, so the name that version 1 gave a launch must not change.
+func TestNamesStayAsVersion1MadeThem(t *testing.T) {
+	assert.Equal(t, "d/launch-f5e4cdfacacd79869b906859.json", For("d", launch(t, "-m", "absent.gguf", "-c", "512"), estimator.Files{}, cards).path)
 }
 
 func TestTheKeyFollowsModelBinaryDevicesAndFlags(t *testing.T) {
 	model := filepath.Join(t.TempDir(), "m.gguf")
 	require.NoError(t, os.WriteFile(model, []byte("one"), 0o600))
 	base := launch(t, "-m", model)
-	key := For("d", base, cards)
+	key := For("d", base, estimator.Files{}, cards)
 
-	assert.Equal(t, key, For("d", launch(t, "--model", model, "--port", "1", "--api-key", "k"), []estimator.Device{{Name: "CUDA0", UUID: "GPU-a", Total: 24 << 30}}))
-	assert.NotEqual(t, key, For("d", launch(t, "-m", model, "-c", "512"), cards))
-	assert.NotEqual(t, key, For("d", base, []estimator.Device{{Name: "CUDA0", UUID: "GPU-b", Total: 24 << 30}}))
+	assert.Equal(t, key, For("d", launch(t, "--model", model, "--port", "1", "--api-key", "k"), estimator.Files{}, []estimator.Device{{Name: "CUDA0", UUID: "GPU-a", Total: 24 << 30}}))
+	assert.NotEqual(t, key, For("d", launch(t, "-m", model, "-c", "512"), estimator.Files{}, cards))
+	assert.NotEqual(t, key, For("d", base, estimator.Files{}, []estimator.Device{{Name: "CUDA0", UUID: "GPU-b", Total: 24 << 30}}))
 	upgraded := base
 	upgraded.Build.ID = "other"
-	assert.NotEqual(t, key, For("d", upgraded, cards))
+	assert.NotEqual(t, key, For("d", upgraded, estimator.Files{}, cards))
 	require.NoError(t, os.WriteFile(model, []byte("another"), 0o600))
-	assert.NotEqual(t, key, For("d", base, cards))
+	assert.NotEqual(t, key, For("d", base, estimator.Files{}, cards))
 }
 
 func TestADamagedRecordIsEmptyAndIsReplaced(t *testing.T) {
-	file := For(t.TempDir(), launch(t), cards)
+	file := For(t.TempDir(), launch(t), estimator.Files{}, cards)
 	for _, text := range []string{"", "{", "[]", "{}", `{"version":1,"lessons":{"failed":"yes"}}`} {
 		require.NoError(t, os.WriteFile(file.path, []byte(text), 0o600))
 		record, err := file.Load()
@@ -69,7 +81,7 @@ func TestADamagedRecordIsEmptyAndIsReplaced(t *testing.T) {
 
 func TestANewerRecordIsLeftAlone(t *testing.T) {
 	const newer = `{"version": 99, "lessons": ["of another shape"]}`
-	file := For(t.TempDir(), launch(t), cards)
+	file := For(t.TempDir(), launch(t), estimator.Files{}, cards)
 	require.NoError(t, os.WriteFile(file.path, []byte(newer), 0o600))
 	require.ErrorIs(t, file.Save(Record{}), ErrNewer)
 	kept, err := os.ReadFile(file.path)
@@ -78,7 +90,7 @@ func TestANewerRecordIsLeftAlone(t *testing.T) {
 }
 
 func TestNoFolderRemembersNothing(t *testing.T) {
-	file := For("", launch(t), cards)
+	file := For("", launch(t), estimator.Files{}, cards)
 	require.NoError(t, file.Save(Record{Worked: []string{"-c", "1"}}))
 	record, err := file.Load()
 	require.NoError(t, err)
@@ -95,6 +107,6 @@ func FuzzDecode(f *testing.F) {
 			assert.Zero(t, record)
 			return
 		}
-		assert.Equal(t, version, record.Version)
+		assert.Contains(t, []int{1, version}, record.Version)
 	})
 }

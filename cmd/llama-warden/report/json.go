@@ -7,6 +7,7 @@ import (
 	"llama-warden/estimator"
 	"llama-warden/estimator/planner"
 	"llama-warden/llama/bytesize"
+	"llama-warden/supervisor/status"
 )
 
 // Lists are never null, and a figure that is unknown is always null.
@@ -20,6 +21,7 @@ type jsonPlan struct {
 	Host         jsonHost          `json:"host"`
 	Changes      []jsonChange      `json:"changes"`
 	Warnings     []string          `json:"warnings"`
+	Lessons      []status.Lesson   `json:"lessons"`
 	Shortfall    *jsonShortfall    `json:"shortfall,omitempty"`
 	Alternatives []jsonAlternative `json:"alternatives"`
 }
@@ -75,8 +77,8 @@ type jsonAlternative struct {
 }
 
 // JSON writes a plan for programs.
-func JSON(w io.Writer, r planner.Request, p planner.Plan) error {
-	f := p.Footprint
+func JSON(w io.Writer, d Decision) error {
+	r, p, f := d.Request, d.Plan, d.Footprint
 	estimated := f.Layers > 0
 	doc := jsonPlan{
 		Verdict: p.Verdict, Degraded: p.Degraded,
@@ -88,6 +90,7 @@ func JSON(w io.Writer, r planner.Request, p planner.Plan) error {
 			Peak: ifKnown(f.Host.Peak(), estimated), Mapped: ifKnown(f.Host.Mapped, estimated),
 		},
 		Changes:  mapped(p.Adjustments, func(c planner.Adjustment) jsonChange { return jsonChange{c.What, c.From, c.To, c.Effect} }),
+		Lessons:  append([]status.Lesson{}, d.Lessons...),
 		Warnings: append([]string{}, p.Warnings...),
 		Alternatives: mapped(p.Alternatives, func(a planner.Alternative) jsonAlternative {
 			return jsonAlternative{a.Launch.RedactedArgs(), a.Flags, a.GivesUp}

@@ -6,12 +6,23 @@ import (
 	"cmp"
 	"slices"
 	"strings"
+	"time"
 
 	"al.essio.dev/pkg/shellescape"
 	"github.com/dustin/go-humanize"
 
+	"llama-warden/estimator/planner"
 	"llama-warden/llama"
+	"llama-warden/supervisor/status"
 )
+
+// Decision is a plan, and all that it was made from.
+type Decision struct {
+	planner.Plan
+	Request planner.Request
+	Lessons []status.Lesson
+	At      time.Time
+}
 
 // command is the line that runs l, with the variables that it adds to those of typed.
 func command(typed, l llama.Launch) string {

@@ -95,7 +95,7 @@ func TestTable(t *testing.T) {
 	p.Launch = launch(t, "-c", "20480")
 	p.Adjustments = []planner.Adjustment{{What: "context", From: "32768", To: "20480", Effect: "longer prompts get HTTP 400"}}
 	var out strings.Builder
-	require.NoError(t, report.Table(&out, r, p))
+	require.NoError(t, report.Table(&out, report.Decision{Request: r, Plan: p}))
 	assert.Equal(t, `adjusted: a context of 20,480 tokens, 49 of 49 layers on the GPU
 
                          CUDA0
@@ -129,7 +129,7 @@ llama-server -m 'my model.gguf' --api-key REDACTED -c 20480
 func TestJSON(t *testing.T) {
 	r, p := refused(t)
 	var out strings.Builder
-	require.NoError(t, report.JSON(&out, r, p))
+	require.NoError(t, report.JSON(&out, report.Decision{Request: r, Plan: p}))
 	assert.NotContains(t, out.String(), "hunter2")
 	for path, want := range map[string]string{
 		"verdict": "refused", "args.1": "my model.gguf", "devices.0.name": "CUDA0", "devices.0.peak_bytes": "14750318592",
@@ -141,7 +141,7 @@ func TestJSON(t *testing.T) {
 
 func TestWhatIsUnknownIsNullAndListsAreEmpty(t *testing.T) {
 	var out strings.Builder
-	require.NoError(t, report.JSON(&out, planner.Request{}, planner.Plan{Verdict: planner.Unknown}))
+	require.NoError(t, report.JSON(&out, report.Decision{Plan: planner.Plan{Verdict: planner.Unknown}}))
 	assert.JSONEq(t, `{"verdict": "unknown", "args": [], "degraded": false, "context": null, "devices": [],
 		"host": {"available_bytes": null, "at_load_bytes": null, "peak_bytes": null, "mapped_bytes": null},
 		"changes": [], "warnings": [], "alternatives": []}`, out.String())

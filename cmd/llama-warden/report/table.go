@@ -19,7 +19,8 @@ const barWidth = 10
 
 // Table writes a plan for people: the verdict, a column for each device, and then the exact
 // command line or, for a refusal, the flags that would fit.
-func Table(w io.Writer, r planner.Request, p planner.Plan) error {
+func Table(w io.Writer, d Decision) error {
+	r, p := d.Request, d.Plan
 	var paragraphs []string
 	if len(p.Footprint.Devices) > 0 {
 		paragraphs = append(paragraphs, columns(r, p.Footprint))
@@ -27,7 +28,11 @@ func Table(w io.Writer, r planner.Request, p planner.Plan) error {
 	if p.Footprint.Layers > 0 {
 		paragraphs = append(paragraphs, facts(r, p))
 	}
-	var title string
+	var title, learned string
+	for _, lesson := range d.Lessons {
+		learned += fmt.Sprintf("  %-10s %s\n", "learned", lesson.Line(d.At))
+	}
+	paragraphs = append(paragraphs, learned)
 	if p.Verdict == planner.Refused {
 		headline, detail := notice.Refusal(r, p)
 		title, paragraphs = headline, append(paragraphs, detail)

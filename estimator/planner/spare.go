@@ -1,0 +1,71 @@
+package planner
+
+import (
+	"slices"
+
+	"llama-warden/llama"
+	"llama-warden/llama/bytesize"
+)
+
+// agentContext is about the length of an agent's first prompt. An unset context may fill a card to get this far.
+const agentContext = 32768
+
+// leaveRoom takes back from an unset context what it has beyond agentContext at the price of the spare memory on
+// each card, or of the host's caches.
+func (s solver) leaveRoom(c candidate) candidate {
+	floor := roundUp(max(agentContext*c.streams(), s.Policy.MinContext, c.spec.FitContext), contextUnit*c.streams())
+	if s.typed(llama.Context) || c.Context <= floor {
+		return c
+	}
+	spec := c.spec
+	spec.TensorSplit = s.Launch.Spec.TensorSplit
+	least := spec
+	least.Context = floor
+	cached := s.sizeCaches(s.place(least))
+
+	roomy := s.under(comfortable).withSpare(c)
+	good := func(c candidate) bool {
+		c.spec.CacheRAM, c.spec.Checkpoints = cached.spec.CacheRAM, cached.spec.Checkpoints
+		c = s.estimate(c.spec)
+		return roomy.fits(c) && (c.Host.PromptCache+c.Host.Checkpoints == 0 || s.under(comfortable).cachesFit(c))
+	}
+	if larger, ok := roomy.mildest(spec, contextMoves(c, floor, contextUnit), good); ok {
+		return larger
+	}
+	if atFloor := s.place(least); s.fits(atFloor) {
+		return atFloor
+	}
+	return c
+}
+
+// withSpare raises the margins to Policy.Spare, less what the policy already keeps from this server.
+func (s solver) withSpare(c candidate) solver {
+	if s.typed(llama.FitTarget) {
+		return s
+	}
+	s.typedTargets = make([]bytesize.Bytes, len(c.Devices))
+	for i, u := range c.Devices {
+		s.typedTargets[i] = s.Policy.Spare - max(u.Device.Free-s.Policy.Available(u.Device), 0)
+	}
+	return s
+}
+
+// placementOpen reports whether the user has said nothing of where the model goes.
+func (s solver) placementOpen() bool {
+	return !s.typed(llama.GPULayers|llama.Devices|llama.TensorSplit|llama.Overrides|llama.MainGPU|llama.Split) &&
+		len(s.Launch.Spec.RPC) == 0
+}
+
+// chooseOnCPU is choose for a launch that gives up the cards rather than wait for them.
+func (s solver) chooseOnCPU() (candidate, bool) {
+	s.Launch.Spec = withoutGPUs(s.Launch.Spec)
+	return s.choose()
+}
+
+func withoutGPUs(spec llama.Spec) llama.Spec {
+	spec.Devices, spec.TensorSplit, spec.HideCards = []string{}, nil, true
+	if !spec.Draft.IsZero() {
+		spec.Draft.Devices = slices.Clone(spec.Devices)
+	}
+	return spec
+}

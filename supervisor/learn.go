@@ -1,0 +1,85 @@
+package supervisor
+
+import (
+	"maps"
+	"strings"
+	"time"
+
+	"llama-warden/estimator/planner"
+	"llama-warden/llama/bytesize"
+	"llama-warden/supervisor/store"
+)
+
+// A shortage is a server's death for lack of memory.
+type shortage struct {
+	plan     planner.Plan
+	failure  planner.Failure
+	occasion store.Occasion
+}
+
+func (i intent) occasion(reason string, exact bool) store.Occasion {
+	return store.Occasion{Now: time.Now(), RestoreAfter: i.Settings.RestoreAfter, Reason: reason, Guessed: !exact}
+}
+
+// learnFromShortage waits for fresh facts, because where NVML could not tell, only they show a neighbour.
+func (i *intent) learnFromShortage() {
+	if i.unexplained == nil {
+		return
+	}
+	failure := i.unexplained.failure
+	failure.Available = map[string]bytesize.Bytes{}
+	for _, d := range i.facts.Machine.Devices {
+		if d.Certain || d.Free > 0 {
+			failure.Available[d.Name] = d.Free
+		}
+	}
+	maps.Copy(failure.Available, i.unexplained.failure.Available)
+	i.record, i.unexplained = i.record.AfterFailure(i.unexplained.occasion, i.unexplained.plan, failure), nil
+}
+
+// lessonsLapsed reports whether the plan paid for a lesson that is no longer in force.
+func (i intent) lessonsLapsed(now planner.Lessons) bool {
+	then := i.plannedWith
+	for name, lesson := range then.Memory {
+		if lesson.Correction > 0 && !now.Memory[name].Observed {
+			return true
+		}
+	}
+	return then.SetsMemoryAside() && !now.SetsMemoryAside() || then.BlamesGraphs() && !now.BlamesGraphs()
+}
+
+// recall reads what earlier runs have learned. A state that cannot be read never stops a launch.
+func (d drafter) recall(file store.File) store.Record {
+	record, err := file.Load()
+	if err != nil {
+		d.log.Warn("starting without what earlier runs learned", "error", err)
+	}
+	if record.Lessons.Failed && d.vacated == nil {
+		d.log.Info("memory ran out in an earlier run of this launch", "last_worked_with", strings.Join(record.Worked, " "))
+	}
+	return record
+}
+
+// remember stores the record. After one failure it stops trying.
+func (s *supervisor) remember() {
+	if err := s.intent.file.Save(s.intent.record); err != nil {
+		s.Log.Warn("what the warden learns will be lost when it stops", "error", err)
+		s.intent.file = store.File{}
+	}
+}
+
+// forget drops the lessons. A server that pays for one is replaced as for a restore.
+func (s *supervisor) forget() {
+	for _, i := range []*intent{&s.intent, s.edit, s.previous} {
+		if i == nil {
+			continue
+		}
+		i.record, i.unexplained, i.measured, i.failedTwice = store.Record{}, nil, false, false
+		if err := i.file.Forget(); err != nil {
+			s.Log.Warn("the stored lessons could not be removed", "error", err)
+		}
+	}
+	s.history.forgets++
+	s.Log.Info("forgot what was learned about this launch")
+	s.publish()
+}
