@@ -9,6 +9,7 @@ GOLANGCI_LINT ?= $(shell go tool -n -modfile=tools/go.mod golangci-lint)
 NFPM          ?= go tool -modfile=tools/go.mod nfpm
 FUZZTIME      ?= 30s
 FAULTS        ?= 500
+SCENARIOS     ?= 500
 SEED          ?= 1
 
 # go-nvml wraps calls that NVIDIA has deprecated, and would warn of each.
@@ -20,7 +21,7 @@ GO_BUILD = go build -trimpath -ldflags '-s -w -X main.version=$(VERSION) -extldf
 SLOW_TEST = WARDEN_REQUIRE_RIG=1 go test -v -count=1 -timeout 0
 SLOW_TAGS = accuracy,bench,deploy
 
-.PHONY: build install uninstall dist clean help rig demo test lint fuzz accuracy bench soak gpu-check \
+.PHONY: build install uninstall dist clean help rig demo test lint fuzz accuracy bench soak differential gpu-check \
 	deploy-check systemd-check container-check prometheus-check install-check
 
 ##@ Build
@@ -107,6 +108,9 @@ bench: rig ## Measure the warden's speed and size beside the bare server
 
 soak: rig ## Serve through FAULTS injected faults, in an order set by SEED
 	$(SLOW_TEST) ./test/soak -args -faults $(FAULTS) -seed $(SEED)
+
+differential: rig ## Play SCENARIOS on the bare server and the warden, from SEED on, and fail where bare wins
+	$(SLOW_TEST) ./test/differential -args -scenarios $(SCENARIOS) -seed $(SEED)
 
 gpu-check: build ## Check a real NVIDIA card; SERVER, MODEL and FLAGS add predicted against observed peak
 	go test -c -o bin/gpu-check ./test/gpucheck

@@ -13,6 +13,7 @@ const (
 	// Every request holds an HTTP thread while it waits, so there are threads for a queue, for requests that
 	// are not inference, and for the warden's questions.
 	queueThreads, otherThreads, probeThreads = 64, 32, 4
+	grownThreads                             = 256 // three times this stays within the 1,024 descriptors that a server often has
 	maxSlots                                 = 256 // the server refuses more
 	maxSocketPath                            = 107 // sockaddr_un
 )
@@ -54,7 +55,7 @@ func (l Launch) Private(socket string) (Launch, []File, error) {
 		}
 	}
 
-	l.Service.Threads = e.addThreads(have.service.HTTPThreads, l.Spec.Slots)
+	l.Service.Threads = e.addThreads(have.service, l.Spec.Slots)
 
 	// The warden can filter neither a log file nor the output of a router's children.
 	if l.Build.hidesPromptsAtLevel4() && !have.verbosityChosen && !have.service.LogsDisabled &&
@@ -67,18 +68,24 @@ func (l Launch) Private(socket string) (Launch, []File, error) {
 }
 
 // addThreads gives the server at least the concurrency that it would have alone, and threads to spare.
-func (e *editor) addThreads(typed, slots int) Threads {
-	threads := Threads{Inference: cmp.Or(typed, max(min(slots, maxSlots)+queueThreads, runtime.NumCPU())), Other: otherThreads}
-	pool, grows := strconv.Itoa(threads.Inference+threads.Other+probeThreads), e.build.First >= int(GrowingThreadPool)
-	switch {
-	case typed == 0: // a variable, unlike a flag, yields to the presets of a router's children
+//
+// A pool that grows is not relied on: it misses requests that come in a burst, and they wait behind inference.
+func (e *editor) addThreads(s Service, slots int) Threads {
+	ample := max(min(slots, maxSlots)+queueThreads, runtime.NumCPU())
+	threads, grows := Threads{Inference: cmp.Or(s.HTTPThreads, ample), Other: otherThreads}, e.build.Last >= int(GrowingThreadPool)
+	if grows {
+		threads.Inference = max(threads.Inference, ample)
+	}
+	if pool := strconv.Itoa(threads.Inference + threads.Other + probeThreads); s.HTTPThreads > 0 {
+		e.set("--threads-http", pool)
+	} else { // a variable, unlike a flag, yields to the presets of a router's children
 		e.remove("--threads-http")
 		e.env = withVariable(e.env, "LLAMA_ARG_THREADS_HTTP", pool)
-	case !grows:
-		e.set("--threads-http", pool)
 	}
-	if grows { // within the 1,024 descriptors that a server often has
-		return Threads{Inference: max(threads.Inference, 2*maxSlots), Other: maxSlots}
+	if e.build.First >= int(GrowingThreadPool) { // beyond the pool, these fare as they would without the warden
+		if threads.Other = grownThreads; s.Router {
+			threads.Inference = max(threads.Inference, 2*grownThreads)
+		}
 	}
 	return threads
 }

@@ -53,7 +53,9 @@ func (s solver) recover(asked candidate, waiting int) Plan {
 		c = s.sizeCaches(c)
 	}
 	p := s.accept(asked, c)
-	p.Asked = asked.spec
+	if p.Asked = asked.spec; !s.under(unrefuted).fits(c) {
+		p.Verdict = Unknown // a lesson speaks against it
+	}
 	// A split that the planner chose was never asked for.
 	p.Degraded = slices.ContainsFunc(adjustments(asked, c), func(c Adjustment) bool { return c.givesUp != "" || s.typed(llama.TensorSplit) })
 	return p

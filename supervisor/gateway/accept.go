@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"bytes"
 	"context"
 	"crypto/tls"
 	"net"
@@ -53,5 +54,17 @@ func (l frontListener) Accept() (net.Conn, error) {
 	if config := g.front.Load().tls; config != nil {
 		return tls.Server(s, config), nil
 	}
+	s.firstRead = admitHostless
 	return s, nil
+}
+
+// admitHostless relabels a request that has no Host header as HTTP/1.0, which needs none. Health checks that are
+// written by hand leave it out, and llama-server does not mind.
+func admitHostless(start []byte) {
+	head, _, whole := bytes.Cut(start, []byte("\r\n\r\n"))
+	line, _, _ := bytes.Cut(head, []byte("\r\n"))
+	if lower := bytes.ToLower(head); whole && bytes.HasSuffix(line, []byte(" HTTP/1.1")) &&
+		!bytes.Contains(lower, []byte("\nhost:")) && !bytes.Contains(lower, []byte("\ntransfer-encoding:")) {
+		line[len(line)-1] = '0'
+	}
 }

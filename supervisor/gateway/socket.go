@@ -29,7 +29,9 @@ type socket struct {
 
 	// writeTimeout, unless zero, is how long a write waits for the peer to read.
 	writeTimeout time.Duration
-	closed       func() // may be nil
+	// These two may be nil. firstRead may edit what it is given.
+	firstRead func([]byte)
+	closed    func()
 }
 
 func newSocket(s duplex, writeTimeout time.Duration) (*socket, error) {
@@ -58,6 +60,9 @@ func (s *socket) Read(p []byte) (int, error) {
 		return 0, &net.OpError{Op: "read", Net: s.LocalAddr().Network(), Err: os.NewSyscallError("read", errno)}
 	case n == 0 && len(p) > 0:
 		return 0, io.EOF
+	case s.firstRead != nil:
+		s.firstRead(p[:n])
+		s.firstRead = nil
 	}
 	return n, nil
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"llama-warden/test/operator"
 	"llama-warden/test/rig"
 )
 
@@ -53,6 +54,23 @@ func TestUnixSocketHost(t *testing.T) {
 	exercise(t, s, &http.Transport{DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
 		return new(net.Dialer).DialContext(ctx, "unix", socket)
 	}}, "http://localhost")
+}
+
+func TestSeveralHosts(t *testing.T) {
+	t.Parallel()
+	s := wrapped(t, rig.CPU9222, tiny(t, "--host", "127.0.0.1,127.0.0.2")...)
+	for _, host := range []string{"127.0.0.1", "127.0.0.2"} {
+		exercise(t, s, &http.Transport{}, strings.Replace(s.URL, "127.0.0.1", host, 1))
+	}
+}
+
+func TestTheBareServerCanFollowTheWardenOnItsPort(t *testing.T) {
+	t.Parallel()
+	flags := tiny(t, "--port", rig.Port(t))
+	s := wrapped(t, rig.CUDA7880, flags...)
+	s.AwaitReady()
+	operator.Watch(t, s.Process).Stop()
+	bare(t, rig.CUDA7880, flags...).AwaitReady()
 }
 
 func TestIPv6Host(t *testing.T) {

@@ -59,3 +59,22 @@ func TestAThousandClientsWaitOutARestart(t *testing.T) {
 	const size = 256 * bytesize.KiB
 	assert.Less(t, holdCrowd(t, size), crowd*size/3)
 }
+
+func TestMoreClientsThanDescriptorsWaitOutARestart(t *testing.T) {
+	t.Parallel()
+	s := start(t, rig.CUDA7880, "sh", slices.Concat(
+		[]string{"-c", `ulimit -n 1024 && exec "$@"`, "sh", rig.Warden(t), "--warden-server", rig.Server(t, rig.CUDA7880)}, tiny(t))...)
+	s.AwaitReady()
+	s.sim.Set("hang", 1)
+	answers := make([]func() answer, 1300)
+	for i := range answers {
+		answers[i] = s.postLater("/completion", `{"prompt":[300],"n_predict":1}`+strings.Repeat(" ", 16<<10))
+	}
+	s.AwaitOutput("raise the limit on open files")
+	s.kill(0)
+	s.sim.Set("hang", 0)
+	for _, answer := range answers {
+		got := answer()
+		require.Equal(t, http.StatusOK, got.status, got.body)
+	}
+}

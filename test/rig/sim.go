@@ -96,9 +96,14 @@ func holdings(account string, gpus int) []bytesize.Bytes {
 	return held
 }
 
+// Neighbour returns the MiB that the neighbour_mib knob holds of a GPU.
+func (s *Sim) Neighbour(gpu int) int {
+	knob, _ := os.ReadFile(filepath.Join(s.Dir, "neighbour_mib."+strconv.Itoa(gpu))) // unset is zero
+	held, _ := strconv.Atoi(string(knob))
+	return held
+}
+
 // Free returns what is left on a GPU, as NVML would report it.
 func (s *Sim) Free(gpu int) bytesize.Bytes {
-	knob, _ := os.ReadFile(filepath.Join(s.Dir, "neighbour_mib."+strconv.Itoa(gpu))) // unset is zero
-	neighbour, _ := strconv.Atoi(string(knob))
-	return max(s.usable[gpu]-s.Used()[gpu]-bytesize.Bytes(neighbour)*bytesize.MiB, 0)
+	return max(s.usable[gpu]-s.Used()[gpu]-bytesize.Bytes(s.Neighbour(gpu))*bytesize.MiB, 0)
 }

@@ -2,6 +2,7 @@ package soak
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -43,7 +44,7 @@ func (c client) run(ctx context.Context, x *trial) error {
 	request := fmt.Sprintf(`{"prompt":[300,301],"n_predict":8,"ignore_eos":true,"temperature":0,"logit_bias":[[400,100]],"stream":%t}`, c.stream)
 	for ctx.Err() == nil {
 		x.floor.RLock()
-		code, body, err := post(web, x.URL+"/completion", request)
+		code, body, err := post(web, x.URL+"/completion", key, request)
 		x.floor.RUnlock()
 		last := body
 		if c.stream && code == http.StatusOK {
@@ -69,8 +70,25 @@ func (c client) run(ctx context.Context, x *trial) error {
 	return nil
 }
 
-func post(web *http.Client, url, request string) (code int, body string, err error) {
-	response, err := web.Post(url, "application/json", strings.NewReader(request))
+// intrude asks again and again with no key, and returns the first answer that is not a refusal.
+func intrude(ctx context.Context, x *trial) error {
+	web := &http.Client{Timeout: rig.Patience, Transport: &http.Transport{}}
+	defer web.CloseIdleConnections()
+	for ; ctx.Err() == nil; time.Sleep(20 * time.Millisecond) {
+		if code, body, err := post(web, x.URL+"/tokenize", "", `{"content":"a"}`); code != http.StatusUnauthorized {
+			return errors.Join(fmt.Errorf("a request with no key got status %d and %q", code, body), err)
+		}
+	}
+	return nil
+}
+
+func post(web *http.Client, url, key, text string) (code int, body string, err error) {
+	request, err := http.NewRequest(http.MethodPost, url, strings.NewReader(text))
+	if err != nil {
+		return 0, "", err
+	}
+	request.Header.Set("Authorization", "Bearer "+key)
+	response, err := web.Do(request)
 	if err != nil {
 		return 0, "", err
 	}

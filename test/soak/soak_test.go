@@ -4,10 +4,10 @@ package soak
 import (
 	"context"
 	"flag"
+	"fmt"
 	"math/rand/v2"
-	"path/filepath"
+	"os"
 	"sync"
-	"syscall"
 	"testing"
 	"time"
 
@@ -28,27 +28,52 @@ var (
 	seed  = flag.Uint64("seed", 1, "the seed of the schedule")
 )
 
+const (
+	card      = "1024 100 8.6 Small GPU"
+	key       = "secret"
+	syncDelay = 200
+)
+
 // A trial is a warden under test.
 type trial struct {
 	*operator.Warden
-	t      *testing.T
-	sim    *rig.Sim
-	config string
-	random *rand.Rand
-	tally  tally
+	t                                       *testing.T
+	sim                                     *rig.Sim
+	config, keys, server, model, otherModel string
+	random                                  *rand.Rand
+	tally                                   tally
 	// Clients share the floor, so whoever takes it alone gives the server an idle spell.
 	floor sync.RWMutex
 }
 
-func TestSoak(t *testing.T) {
+func newTrial(t *testing.T) *trial {
+	dir := t.TempDir()
 	x := &trial{
-		t: t, sim: rig.NewSim(t, "1024 100 8.6 Small GPU"), config: filepath.Join(t.TempDir(), "warden.yaml"),
-		random: rand.New(rand.NewPCG(*seed, 0)),
+		t: t, sim: rig.NewSim(t, card), random: rand.New(rand.NewPCG(*seed, 0)),
+		config: dir + "/warden.yaml", keys: dir + "/keys", server: dir + "/server", model: dir + "/model.gguf", otherModel: dir + "/other.gguf",
 	}
-	x.write(askedConfig)
-	x.Warden = operator.Serve(t, x.sim.Env(), rig.CUDA7880, "tiny", "--warden-config "+x.config)
-	x.sim.Set("sync_delay_us", 200)
-	asked := x.Status().Running
+	weights, err := os.ReadFile(rig.Model(t, "tiny"))
+	require.NoError(t, err)
+	x.replace(x.otherModel, string(weights))
+	x.replace(x.config, askedConfig)
+	x.replace(x.keys, key)
+	x.replace(x.server, "#!/bin/sh\nexec "+rig.Server(t, rig.CUDA7880)+` "$@"`)
+	require.NoError(t, os.Symlink(rig.Model(t, "tiny"), x.model))
+	return x
+}
+
+func (x *trial) launch(stateDir, port string) status.Snapshot {
+	x.Warden = operator.Start(x.t, x.sim.Env(), rig.CUDA7880, "tiny", fmt.Sprintf(
+		"-m %s --api-key-file %s --port %s --warden-server %s --warden-config %s --warden-state-dir %s", x.model, x.keys, port, x.server, x.config, stateDir))
+	x.APIKey = key
+	return x.AwaitServing()
+}
+
+func TestSoak(t *testing.T) {
+	x, state, port := newTrial(t), t.TempDir(), rig.Port(t)
+	x.launch(state, port)
+	x.sim.Set("sync_delay_us", syncDelay)
+	asked := x.Status().Running // on an empty state folder
 
 	// The first round is the baseline, since buffers and connections are made on first use.
 	x.round(len(faults))
@@ -66,10 +91,13 @@ func TestSoak(t *testing.T) {
 	assert.LessOrEqual(t, after.memory, before.memory+8*bytesize.MiB)
 	assert.Len(t, x.Family(), 3, "the warden, its NVML helper and one server")
 
-	x.Signal(syscall.SIGTERM)
-	assert.Equal(t, 0, x.Wait())
+	x.Stop()
 	assert.Empty(t, x.Family())
 	assert.Zero(t, x.sim.Used()[0])
+
+	fresh := x.launch(state, port)
+	assert.Equal(t, asked, fresh.Running, "nothing that was learned by mistake lasts")
+	assert.Equal(t, "serving as asked", fresh.Line)
 }
 
 // round injects n faults under load, dealing them like cards so that every kind comes up.
@@ -83,6 +111,7 @@ func (x *trial) round(n int) {
 	for _, c := range clients {
 		load.Go(func() error { return c.run(ctx, x) })
 	}
+	load.Go(func() error { return intrude(ctx, x) })
 	var deck []int
 	for i := range max(n, 0) {
 		if i%len(faults) == 0 {
