@@ -34,21 +34,17 @@ func readAgent(s *state, value string) error {
 
 // resolveExposure works out which of the checks this build would make.
 func (s *state) resolveExposure() {
-	if !s.build.Accepts(allowToolsFlag) {
-		return
-	}
 	s.agent.mcpFile = slices.ContainsFunc(s.mentions, func(m fileMention) bool { return m.option.name() == "--mcp-servers-config" })
-	s.service.ToolsNeedKey = (s.agent.runsTools() || s.agent.proxy) && !s.agent.anyone
-
-	origins := s.corsOrigins
-	if origins == "" && (s.agent.runsTools() || s.agent.proxy && s.build.documents("--ui-mcp-proxy", "--cors-origins")) {
-		origins = "localhost"
+	limits := func(flag string) bool { return s.build.documents(flag, "--cors-origins") }
+	if s.corsOrigins == "" && (s.agent.runsTools() && limits("--tools") || s.agent.proxy && limits("--ui-mcp-proxy")) {
+		s.corsOrigins = "localhost"
 	}
-	s.service.ChecksHost = origins != "" && origins != "*"
-	for origin := range strings.SplitSeq(origins, ",") {
-		if _, host, found := strings.Cut(strings.TrimSpace(origin), "://"); found {
-			s.service.OriginHosts = append(s.service.OriginHosts, host)
-		}
+	if s.corsOrigins != "*" {
+		s.service.Origins = s.corsOrigins
+	}
+	if s.build.Accepts(allowToolsFlag) {
+		s.service.ToolsNeedKey = (s.agent.runsTools() || s.agent.proxy) && !s.agent.anyone
+		s.service.ChecksHost = s.service.Origins != "" || s.corsOrigins == "" && s.agent.runsTools()
 	}
 }
 

@@ -32,6 +32,4 @@ func TestTheHostHeaderIsCheckedWhenOriginsAreLimited(t *testing.T) {
 	for line, checks := range map[string]bool{"": false, "--tools all": true, "--tools all --cors-origins *": false, "--cors-origins localhost": true} {
 		assert.Equal(t, checks, mustParse(t, Assume(int(ToolsNeedKey)), line).Service.ChecksHost, line)
 	}
-	service := mustParse(t, Assume(int(ToolsNeedKey)), "--cors-origins https://a.example:8443,http://b.example").Service
-	assert.Equal(t, []string{"a.example:8443", "b.example"}, service.OriginHosts)
 }

@@ -33,9 +33,9 @@ type Service struct {
 	APIKeys         []string // with those from key files
 	TLSCert, TLSKey string
 
-	ToolsNeedKey bool     // see CheckExposure
-	ChecksHost   bool     // on loopback, a request's Host must name loopback...
-	OriginHosts  []string // ...or one of these
+	ToolsNeedKey bool   // see CheckExposure
+	Origins      string // that CORS allows, between commas, or "localhost"; empty for any
+	ChecksHost   bool   // on loopback, a request's Host must name loopback or one of them
 
 	Router          bool    // no model: it starts other servers on demand
 	Slots, Metrics  bool    // whether these endpoints are served

@@ -53,6 +53,9 @@ func (s *supervisor) vitals() lifecycle.Vitals {
 		Engaged: a.Engaged, Held: a.Held, Idle: time.Since(a.LastActive), Outcomes: a.Answered + a.Fatal,
 		ServerErrors: a.ServerErrors, BackendErrors: a.BackendErrors, Unreachable: a.Unreachable,
 	}
+	if s.machine.State() == lifecycle.Loading && s.server != nil {
+		v.Progress = s.server.Effort()
+	}
 	if s.server == nil || !s.server.ready {
 		return v
 	}

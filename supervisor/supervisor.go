@@ -194,7 +194,7 @@ func limitsOf(set settings.Settings) lifecycle.Limits {
 
 func (s *supervisor) feedWatchdog() {
 	s.Notifier.Alive()
-	// Other states have deadlines of their own; a load has none, so it must be seen to move.
+	// A load may take any time, so it must be seen to move.
 	if !s.machine.EverReady() && (s.machine.State() != lifecycle.Loading || s.server == nil || s.server.moved()) {
 		s.Notifier.Progressing()
 	}

@@ -101,11 +101,3 @@ func writeJSON(w http.ResponseWriter, status int, body []byte) {
 	w.WriteHeader(status)
 	_, _ = w.Write(body) // a client that left needs no answer
 }
-
-// addServerHeaders adds the headers that llama-server puts on every answer.
-func addServerHeaders(w http.ResponseWriter, r *http.Request) {
-	h := w.Header()
-	h["Date"] = nil
-	h.Set("Server", "llama.cpp")
-	h.Set("Access-Control-Allow-Origin", r.Header.Get("Origin"))
-}

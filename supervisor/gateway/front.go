@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"cmp"
 	"crypto/subtle"
 	"crypto/tls"
 	"errors"
@@ -22,12 +23,12 @@ type front struct {
 	keys   []string
 	tls    *tls.Config // nil for plain HTTP
 
-	checksHost  bool
-	originHosts []string
+	checksHost bool
+	origins    string
 }
 
 func newFront(s llama.Service, certificate *tls.Certificate) *front {
-	f := &front{prefix: s.APIPrefix, keys: s.APIKeys, checksHost: s.ChecksHost, originHosts: s.OriginHosts}
+	f := &front{prefix: s.APIPrefix, keys: s.APIKeys, checksHost: s.ChecksHost, origins: s.Origins}
 	if certificate != nil {
 		f.tls = &tls.Config{Certificates: []tls.Certificate{*certificate}, MinVersion: tls.VersionTLS12}
 	}
@@ -77,7 +78,20 @@ func (f *front) rebound(r *http.Request) bool {
 	if ip, err := netip.ParseAddr(name); strings.EqualFold(name, "localhost") || err == nil && (ip.IsLoopback() || ip.IsUnspecified()) {
 		return false
 	}
-	return !slices.ContainsFunc(f.originHosts, func(host string) bool { return strings.EqualFold(host, r.Host) })
+	return !slices.ContainsFunc(strings.Split(f.origins, ","), func(origin string) bool {
+		_, host, found := strings.Cut(strings.TrimSpace(origin), "://")
+		return found && strings.EqualFold(host, r.Host)
+	})
+}
+
+// addServerHeaders adds the headers that llama-server puts on every answer.
+func (f *front) addServerHeaders(w http.ResponseWriter, r *http.Request) {
+	h, origin := w.Header(), r.Header.Get("Origin")
+	h["Date"] = nil
+	h.Set("Server", "llama.cpp")
+	if f.origins != "localhost" { // the warden's few words need then reach no other origin
+		h.Set("Access-Control-Allow-Origin", cmp.Or(f.origins, origin))
+	}
 }
 
 // guard says why r may not read the warden's own pages, if it may not.

@@ -121,3 +121,16 @@ func TestUnusableTLSFilesAreNamed(t *testing.T) {
 	require.ErrorIs(t, err, os.ErrNotExist)
 	require.ErrorContains(t, err, "no.crt")
 }
+
+func TestTheWardenKeepsToTheServersOrigins(t *testing.T) {
+	t.Parallel()
+	const allowed = "https://llm.example:8443"
+	s := newLoadingStage(t, llama.Service{Origins: allowed, ChecksHost: true})
+	for host, want := range map[string]*apiError{"localhost": errLoading, "LLM.example:8443": errLoading, "llm.example": errRebound} {
+		request := s.request(t.Context(), chat, "", "Origin: http://other.example")
+		request.Host = host
+		got := s.do(request)()
+		got.isError(t, want)
+		assert.NotContains(t, got.header.Get("Access-Control-Allow-Origin"), "other")
+	}
+}

@@ -117,7 +117,7 @@ func (x *exchange) deliverQuickly(server *upstream) error {
 }
 
 func (x *exchange) answer(status int, body string) {
-	addServerHeaders(x.client.w, x.request)
+	x.front.addServerHeaders(x.client.w, x.request)
 	x.client.status = status
 	writeJSON(x.client.w, status, []byte(body))
 }
@@ -126,7 +126,7 @@ func (x *exchange) answer(status int, body string) {
 func (x *exchange) fail(e *apiError) {
 	switch {
 	case x.client.status == 0:
-		addServerHeaders(x.client.w, x.request)
+		x.front.addServerHeaders(x.client.w, x.request)
 		x.client.status = e.Code
 		e.write(x.client.w)
 	case x.streaming:

@@ -181,7 +181,7 @@ func (s *simulation) checkDeadline(event Event) error {
 	left, has := s.Deadline()
 	_, ticked := event.(Tick)
 	switch {
-	case !has && !in(Loading, Serving, Stopped).has(s.state):
+	case !has && !in(Serving, Stopped).has(s.state):
 		return fmt.Errorf("%w: %v", errNoDeadline, s.state)
 	case has && ticked && left < 0:
 		return fmt.Errorf("%w: %v outlasts its own", errNoDeadline, s.state)

@@ -7,6 +7,7 @@ import (
 
 	"llama-warden/logparse/diagnosis"
 	"llama-warden/supervisor/stall"
+	"llama-warden/supervisor/status"
 )
 
 const (
@@ -109,6 +110,19 @@ func (s *step) giveUp(outcome Outcome) State {
 	s.onTrial, s.waiting, s.streak.failures = false, waiting{}, 0
 	s.line = "going back to the previous config"
 	return Pausing
+}
+
+func (s *step) stillLoadLimit() time.Duration { return max(stillLoadLimit, s.limits.Hang) }
+
+func (s *step) watchLoad(e Tick) State {
+	if e.Progress != s.vitals.Progress {
+		s.deadline = s.clock.now.Add(s.stillLoadLimit())
+	}
+	return s.noteVitals(e)
+}
+
+func (s *step) loadStoodStill(expired) State {
+	return s.kill(Because(diagnosis.Hang, "its load stood still for "+status.Roughly(s.stillLoadLimit())))
 }
 
 func (s *step) loaded(Loaded) State {

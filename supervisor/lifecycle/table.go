@@ -39,6 +39,8 @@ func (s State) String() string { return standard.states[s].name }
 const (
 	// planLimit allows for a dry run and several listings of cold cards.
 	planLimit = 10 * time.Minute
+	// A load may take any time, but not stand still for this long.
+	stillLoadLimit = 10 * time.Minute
 	// vetLimit allows for asking a new binary what it can do, from a cold disk.
 	vetLimit = time.Minute
 	// WarmUpLimit keeps a very slow server from being kept out of service by its own check.
@@ -79,7 +81,7 @@ var standard = table{
 		Waiting:      {"waiting", status.Waiting, (*step).retryDelay, nil},
 		Retrying:     {"retrying", status.Waiting, after(planLimit), (*step).planTask},
 		Rereading:    {"rereading", status.Waiting, after(vetLimit), (*step).readEditTask},
-		Loading:      {"loading", status.Loading, nil, always(Spawn{})},
+		Loading:      {"loading", status.Loading, (*step).stillLoadLimit, always(Spawn{})},
 		Checking:     {"checking", status.Loading, after(checkLimit), always(Check{})},
 		Opening:      {"opening", status.Loading, (*step).openLimit, always(Open{})},
 		Serving:      {"serving", status.Serving, nil, nil},
@@ -107,8 +109,10 @@ var standard = table{
 		on(in(Checking), (*step).checked),
 		on(in(Opening), (*step).opened),
 		on(in(Loading, Checking, Opening), (*step).failed),
+		on(in(Loading), (*step).loadStoodStill),
 		on(in(Checking, Opening, Unresponsive), (*step).unanswered),
 
+		on(in(Loading), (*step).watchLoad),
 		on(in(Checking, Opening), (*step).watchStart),
 		on(inUse, (*step).watchService),
 		on(anywhere, (*step).noteVitals),

@@ -22,7 +22,7 @@ type config struct {
 type process struct {
 	config                    config
 	degraded, served, doomed  bool
-	loaded, everFaulty, stuck bool // stuck: SIGKILL does not end it
+	everFaulty, stuck         bool // stuck: SIGKILL does not end it
 	hung, frozen, deaf, fails bool // deaf: it has closed its socket
 	leak                      Leak
 	faultySince, silentSince  time.Duration
@@ -132,7 +132,9 @@ func (s *simulation) spawn() {
 		s.signal(true)
 		return
 	}
-	s.schedule(&s.taskResult, s.moment(3*time.Second), func() Event { server.loaded = true; return Loaded{} })
+	if !s.tasksHang {
+		s.schedule(&s.taskResult, s.moment(3*time.Second), func() Event { return Loaded{} })
+	}
 }
 
 func (s *simulation) readEdit() Event {

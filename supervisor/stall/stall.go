@@ -42,7 +42,7 @@ type Signs struct {
 	Busy      bool   // requests are in flight
 	Progress  uint64 // rises with output, and with the log's lines about decoding
 	Abandoned uint64 // rises when a client gives up on a request in flight
-	Excused   bool   // it sleeps or wakes, and a load has no limit
+	Excused   bool   // it sleeps or wakes, which is a load
 }
 
 // Observe takes the latest signs.
