@@ -23,20 +23,22 @@ func TestACrashKeepsTheAcceptedKeys(t *testing.T) {
 		"replaced": func(path string) error { return os.WriteFile(path, []byte("new\n"), 0o600) },
 		"removed":  os.Remove,
 	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			keys := writeFile(t, "keys", "\ufeffold\r\n\r\n")
-			w := operator.Start(t, nil, rig.CPU9222, "tiny", "-c 512 --api-key-file "+keys)
-			w.APIKey = "old"
-			w.AwaitServing()
-			require.NoError(t, spoil(keys))
-			w.AwaitSuccessor(w.SignalServer(syscall.SIGKILL))
+		for style, content := range map[string]string{"clean": "old\n", "saved on Windows": "\ufeffold\r\n\r\n"} {
+			t.Run(style+" and "+name, func(t *testing.T) {
+				t.Parallel()
+				keys := writeFile(t, "keys", content)
+				w := operator.Start(t, nil, rig.CPU9222, "tiny", "-c 512 --api-key-file "+keys)
+				w.APIKey = "old"
+				w.AwaitServing()
+				require.NoError(t, spoil(keys))
+				w.AwaitSuccessor(w.SignalServer(syscall.SIGKILL))
 
-			require.NoError(t, w.Generate(2))
-			for _, w.APIKey = range []string{"", "new"} {
-				assert.ErrorContains(t, w.Generate(2), "status 401")
-			}
-		})
+				require.NoError(t, w.Generate(2))
+				for _, w.APIKey = range []string{"", "new"} {
+					assert.ErrorContains(t, w.Generate(2), "status 401")
+				}
+			})
+		}
 	}
 }
 

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"encoding/json"
 	"fmt"
 	"path/filepath"
 	"strings"
@@ -21,13 +22,20 @@ import (
 func assertNothingLasts(t *testing.T, env []string, model, flags, state string) {
 	t.Helper()
 	var launches [2]status.Snapshot
+	var plans [2]struct{ Devices json.RawMessage }
 	for i, dir := range []string{t.TempDir(), state} {
+		args := []string{"plan", "--json", "--warden-server", rig.Server(t, rig.CUDA7880), "-m", rig.Model(t, model), "--warden-state-dir", dir}
+		plan := rig.Run(t, env, rig.Warden(t), append(args, strings.Fields(flags)...)...)
+		require.Zero(t, plan.Wait())
+		require.NoError(t, json.Unmarshal([]byte(plan.Stdout()), &plans[i]))
+
 		w := operator.Serve(t, env, rig.CUDA7880, model, flags+" --warden-state-dir "+dir)
 		launches[i] = w.Status()
 		w.Stop()
 	}
 	assert.Equal(t, planned(launches[0]), planned(launches[1]))
 	assert.Equal(t, launches[0].Line, launches[1].Line)
+	assert.JSONEq(t, string(plans[0].Devices), string(plans[1].Devices))
 	for _, lesson := range launches[1].Lessons {
 		assert.Contains(t, lesson.What, "typed flags may be changed")
 	}
@@ -100,22 +108,28 @@ func TestMemoryThatNVMLLeavesOutIsNotLearnedAsAnOverestimate(t *testing.T) {
 	for name, env := range map[string][]string{"managed": {"GGML_CUDA_ENABLE_UNIFIED_MEMORY=1"}, "any other": nil} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			sim := rig.NewSim(t, rig.RTX3060)
+			const flags = "-c 8192 -ngl 99"
+			sim, state := rig.NewSim(t, rig.RTX3060), t.TempDir()
 			sim.Set("listed_cap_mib", 256)
-			w := operator.Serve(t, append(sim.Env(), env...), rig.CUDA7880, large, "-c 8192 -ngl 99")
+			w := operator.Serve(t, append(sim.Env(), env...), rig.CUDA7880, large, flags+" --warden-state-dir "+state)
 			assert.Empty(t, w.Status().Lessons)
 			assert.Empty(t, w.Restarts())
+			w.Stop()
+			assertNothingLasts(t, append(sim.Env(), env...), large, flags, state)
 		})
 	}
 }
 
 func TestAProjectorsRoomForLargeImagesIsKept(t *testing.T) {
 	t.Parallel()
-	sim := rig.NewSim(t, rig.RTX3060)
-	w := operator.Serve(t, sim.Env(), rig.CUDA7880, "qwen3-vl-8b-q4k", "-c 4096 --mmproj "+rig.Model(t, "qwen3-vl-8b-mmproj-f16"))
+	const model = "qwen3-vl-8b-q4k"
+	sim, state, flags := rig.NewSim(t, rig.RTX3060), t.TempDir(), "-c 4096 --mmproj "+rig.Model(t, "qwen3-vl-8b-mmproj-f16")
+	w := operator.Serve(t, sim.Env(), rig.CUDA7880, model, flags+" --warden-state-dir "+state)
 	s := w.Status()
 	assert.Empty(t, s.Lessons)
 	assert.Greater(t, *s.Devices[0].Predicted, sim.Used()[0]+200*mib)
+	w.Stop()
+	assertNothingLasts(t, sim.Env(), model, flags, state)
 }
 
 func TestAChoiceMadeBesideANeighbourIsMadeAgain(t *testing.T) {
