@@ -21,15 +21,15 @@ type Measured struct {
 	Source  Source
 }
 
-// A calibration holds the ratios of measured to predicted figures.
+// A calibration holds measured figures beside the predicted ones.
 type calibration struct {
 	source  Source
 	spec    llama.Spec
-	devices map[string]ratios
-	overall ratios // for a device that held nothing when measured
+	devices map[string]comparison
+	overall comparison // for a device that held nothing when measured
 }
 
-type ratios struct{ model, kv, compute float64 }
+type comparison struct{ got, want Buffers }
 
 // Calibrated returns an estimator whose uncertain terms follow a measurement on the same devices.
 func (e *Estimator) Calibrated(m Measured, devices []Device) *Estimator {
@@ -38,7 +38,7 @@ func (e *Estimator) Calibrated(m Measured, devices []Device) *Estimator {
 		measurer.projector = nil
 	}
 	t := measurer.tally(m.Spec, devices, options{depth: 1, allLogits: m.Source == DryRun})
-	c := &calibration{source: m.Source, spec: m.Spec, devices: map[string]ratios{}}
+	c := &calibration{source: m.Source, spec: m.Spec, devices: map[string]comparison{}}
 	var measured, predicted Buffers
 	for _, a := range t.accounts {
 		i := slices.IndexFunc(m.Devices, func(b Buffers) bool { return b.Device == a.Device.Name })
@@ -47,13 +47,13 @@ func (e *Estimator) Calibrated(m Measured, devices []Device) *Estimator {
 		}
 		got, want := m.Devices[i], Buffers{Model: a.Model, KV: a.KV, Compute: a.Compute}
 		got.Model += a.projector
-		c.devices[got.Device] = compare(got, want)
+		c.devices[got.Device] = comparison{got, want}
 		measured, predicted = measured.plus(got), predicted.plus(want)
 	}
 	if len(c.devices) == 0 {
 		return e
 	}
-	c.overall = compare(measured, predicted)
+	c.overall = comparison{measured, predicted}
 	calibrated := *e
 	calibrated.calibration = c
 	return &calibrated
@@ -63,25 +63,18 @@ func (b Buffers) plus(other Buffers) Buffers {
 	return Buffers{Model: b.Model + other.Model, KV: b.KV + other.KV, Compute: b.Compute + other.Compute}
 }
 
-// compare gives NaN for a figure that was predicted to be nothing, since it says nothing about others.
-func compare(got, want Buffers) ratios {
-	ratio := func(got, want bytesize.Bytes) float64 {
-		if want == 0 {
-			return math.NaN()
-		}
-		return float64(got) / float64(want)
-	}
-	return ratios{ratio(got.Model, want.Model), ratio(got.KV, want.KV), ratio(got.Compute, want.Compute)}
-}
-
-// scaled applies the first ratio that is known.
-func scaled(figure bytesize.Bytes, ratios ...float64) bytesize.Bytes {
-	for _, r := range ratios {
-		if !math.IsNaN(r) {
-			return bytesize.Bytes(math.Round(float64(figure) * r))
+// corrected scales one figure of an estimate as the measurement found it, on this device or else on all.
+func (c *calibration) corrected(figure bytesize.Bytes, on comparison, pick func(Buffers) bytesize.Bytes) bytesize.Bytes {
+	scaled := figure
+	for _, found := range []comparison{c.overall, on} {
+		if want := pick(found.want); want > 0 {
+			scaled = bytesize.Bytes(math.Round(float64(figure) * float64(pick(found.got)) / float64(want)))
 		}
 	}
-	return figure
+	if len(c.spec.Unmodelled) > 0 { // what an unknown flag takes may be a fixed amount, and not a share
+		return max(scaled, figure+pick(on.got)-pick(on.want))
+	}
+	return scaled
 }
 
 // apply corrects the figures of f that are in doubt. Those that are not are better than any scaling of them.
@@ -95,13 +88,11 @@ func (c *calibration) apply(f Footprint, spec llama.Spec, doubted term) Footprin
 			continue
 		}
 		r, measured := c.devices[u.Device.Name]
-		if !measured {
-			r = c.overall
-		}
 		if doubted&(weights|caches) != 0 {
-			u.Model, u.KV = scaled(u.Model, r.model, c.overall.model), scaled(u.KV, r.kv, c.overall.kv)
+			u.Model = c.corrected(u.Model, r, func(b Buffers) bytesize.Bytes { return b.Model })
+			u.KV = c.corrected(u.KV, r, func(b Buffers) bytesize.Bytes { return b.KV })
 		}
-		u.Compute, u.Source = scaled(u.Compute, r.compute, c.overall.compute), c.source
+		u.Compute, u.Source = c.corrected(u.Compute, r, func(b Buffers) bytesize.Bytes { return b.Compute }), c.source
 		if measured && c.covers(spec) {
 			u.Certain = u.Model + u.KV + u.Device.Context + max(u.Device.Correction, 0)
 			if c.source == Live && c.spec.UBatch == spec.UBatch && c.spec.FlashAttn == spec.FlashAttn {

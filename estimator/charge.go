@@ -40,8 +40,12 @@ func (r *run) chargeWeights() {
 				r.layers[w.Layer].Experts += bytesize.Bytes(size)
 			}
 		}
+		if r.joined() {
+			r.chargeShares(w, sizes)
+			continue
+		}
 		if r.sliced(w.Shape) {
-			r.chargeSlices(w, sizes)
+			r.chargeSlices(w)
 			continue
 		}
 		sizes[home] += size
@@ -54,16 +58,27 @@ func (r *run) chargeWeights() {
 	}
 }
 
-// sliced reports whether every device holds a share of a weight of this shape, instead of one holding it whole.
-func (r *run) sliced(shape ggml.Shape) bool {
-	if r.spec.SplitMode == llama.SplitRow {
-		return shape[1] > 1 && shape[2] == 1 && r.accounts[0].Device.usesCUDACode()
+// chargeExpertCache adds the cache for experts that are on the host, which is divided as the layers are.
+func (r *run) chargeExpertCache() {
+	if r.spec.ExpertCache <= 0 || !slices.ContainsFunc(r.Weights, func(w *model.Weight) bool { return w.Expert && r.Homes[w.Index] == ggml.Host }) {
+		return
 	}
-	return shape[1] > 1 && r.spec.SplitMode == llama.SplitTensor
+	var total float32
+	for _, share := range r.shares {
+		total += share
+	}
+	for i, a := range r.accounts {
+		a.buffer(&a.Model, int64(float64(r.spec.ExpertCache)*float64(r.shares[i]/total)), 1)
+	}
 }
 
-// chargeSlices deals out the rows of a matrix in whole tiles. Under -sm row each slice is an allocation of its own.
-func (r *run) chargeSlices(w *model.Weight, sizes []int64) {
+// sliced reports whether -sm row gives every device a share of a weight of this shape.
+func (r *run) sliced(shape ggml.Shape) bool {
+	return r.spec.SplitMode == llama.SplitRow && shape[1] > 1 && shape[2] == 1 && r.accounts[0].Device.usesCUDACode()
+}
+
+// chargeSlices deals out the rows of a matrix in whole tiles. Each slice is an allocation of its own.
+func (r *run) chargeSlices(w *model.Weight) {
 	const tile = 128
 	rows, taken, bound := w.Shape[1], int64(0), float32(0)
 	for i, a := range r.accounts {
@@ -72,11 +87,7 @@ func (r *run) chargeSlices(w *model.Weight, sizes []int64) {
 		if i == len(r.accounts)-1 {
 			end = rows
 		}
-		if size := int64(w.Size) / rows * (end - taken); r.spec.SplitMode == llama.SplitRow {
-			a.buffer(&a.Model, size, 1)
-		} else {
-			sizes[i] += size
-		}
+		a.buffer(&a.Model, int64(w.Size)/rows*(end-taken), 1)
 		taken = end
 	}
 }
@@ -84,8 +95,8 @@ func (r *run) chargeSlices(w *model.Weight, sizes []int64) {
 // chargeContext adds the caches, compute buffers and pools of a context that never has more outputs than that.
 // Any prompt exercises the main context, but only some exercise a draft.
 func (r *run) chargeContext(outputs int64, main bool) {
-	if len(r.accounts) > 1 && r.spec.SplitMode == llama.SplitTensor {
-		r.tally.doubt(caches|compute, "--split-mode tensor is estimated as if only its weights and caches were shared out")
+	if r.joined() && r.spec.FlashAttn == llama.Off && !r.tally.build.Newer() {
+		r.tally.summary.Invalid = "--split-mode tensor needs flash attention, which is off"
 	}
 	if reason := r.Invalid(); reason != "" && r.tally.summary.Invalid == "" && (r.spec.FlashAttn == llama.Off || r.tally.doubted == 0) {
 		r.tally.summary.Invalid = reason
@@ -96,7 +107,8 @@ func (r *run) chargeContext(outputs int64, main bool) {
 	}
 	s := r.scheduler()
 	r.chargeCompute(s, outputs)
-	r.chargePools(s, main)
+	r.chargePools(s, outputs, main)
+	r.chargeAllReduce()
 }
 
 func (r *run) chargeCompute(s ggml.Scheduler, outputs int64) {
@@ -116,7 +128,7 @@ func (r *run) chargeCompute(s ggml.Scheduler, outputs int64) {
 		served = r.Reserve(s, r.Prompt(1, math.MaxInt32), blocks)
 	}
 	for i, a := range r.accounts {
-		place := ggml.Place(i)
+		place := ggml.Place(r.placeOf(i))
 		a.buffer(&a.Compute, reserved.At(place), r.copies)
 		a.Scratch += r.copies * bytesize.Bytes(max(served.At(place)-reserved.At(place), 0))
 	}
@@ -134,9 +146,9 @@ func (r *run) chargeCaches() {
 		if r.layers != nil {
 			r.layers[i].Bytes += bytesize.Bytes(cache.Bytes())
 		}
-		if r.spec.SplitMode == llama.SplitTensor {
-			for j, share := range r.shares {
-				sums[j].Full += int64(float64(cache.Bytes()) * float64(share))
+		if r.joined() {
+			for j, share := range r.CacheShares(i, r.shares) {
+				sums[j].Full += int64(float64(cache.Bytes()) * share)
 			}
 			continue
 		}
@@ -169,7 +181,7 @@ func (r *run) overridden() bool { return len(r.spec.Overrides)+len(r.spec.CPUExp
 func (r *run) scheduler() ggml.Scheduler {
 	spec := r.spec
 	s := ggml.Scheduler{OpOffload: spec.OpOffload, SinksPullFlash: !r.tally.build.Has(llama.BlockOutputPinned)}
-	for _, a := range r.accounts {
+	for _, a := range r.accounts[:r.places()] {
 		s.Devices = append(s.Devices, a.backend())
 	}
 	s.Pipelined = len(r.accounts) > 1 && r.Pinned && spec.SplitMode == llama.SplitLayer && spec.KVOffload &&
@@ -189,7 +201,11 @@ func (t *tally) describe(main *run) {
 			layer := main.layers[i]
 			layer.Block, layer.Device = i, slices.Index(t.accounts, main.accounts[place])
 			f.Offloaded = append(f.Offloaded, layer)
-			main.accounts[place].Layers++
+			for j, a := range main.accounts {
+				if main.placeOf(j) == int(place) {
+					a.Layers++
+				}
+			}
 		}
 	}
 	f.GPULayers = len(f.Offloaded)

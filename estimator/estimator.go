@@ -62,7 +62,7 @@ func New(files Files, launch llama.Launch) *Estimator {
 		e.draft = load(model.Load(files.Draft, nil, spec.KVOverrides, build), spec.Draft.Overrides)
 	}
 	if files.Projector != nil {
-		e.encoders = model.LoadProjector(files.Projector, build)
+		e.encoders = model.LoadProjector(files.Projector, spec.Details, build)
 	}
 	return e
 }
@@ -127,14 +127,15 @@ func (e *Estimator) tally(spec llama.Spec, devices []Device, o options) *tally {
 
 	main := t.place(e.main, spec, predicts && e.draft == nil)
 	t.doubtBuild(main)
-	outputs := main.Slots
-	if !spec.Draft.IsZero() {
-		outputs *= int64(1 + spec.Draft.MaxTokens)
+	for _, u := range spec.Unmodelled {
+		t.doubt(weights|caches|compute, "the estimator does not know what "+u.Flag+", as it is given, does to memory")
 	}
-	if predicts {
+	outputs := main.Slots * int64(1+max(spec.LongestDraft(), 0))
+	if spec.Draft.RollsBack() {
 		main.KeepSnapshots(spec.Draft.MaxTokens)
 	}
 	main.chargeWeights()
+	main.chargeExpertCache()
 	main.chargeContext(outputs, true)
 	t.describe(main)
 
@@ -143,7 +144,7 @@ func (e *Estimator) tally(spec llama.Spec, devices []Device, o options) *tally {
 	case e.draft != nil:
 		t.chargeDraft(e.draft, spec, main, predicts)
 	case predicts && e.main.Predicts():
-		spec.CacheK, spec.CacheV = spec.Draft.CacheK, spec.Draft.CacheV
+		spec.CacheK, spec.CacheV, spec.UBatch = spec.Draft.CacheK, spec.Draft.CacheV, cmp.Or(spec.DraftUBatch, spec.UBatch)
 		main.predictor(spec).chargeContext(main.Slots, false)
 	}
 	if e.projector != nil {
@@ -157,7 +158,7 @@ func (e *Estimator) tally(spec llama.Spec, devices []Device, o options) *tally {
 func (t *tally) chargeDraft(m *loaded, spec llama.Spec, main *run, predicts bool) {
 	d, contexts := spec.Draft, int64(1)
 	spec.GPULayers, spec.Devices, spec.Overrides, spec.CPUExperts = d.GPULayers, d.Devices, d.Overrides, nil
-	spec.CacheK, spec.CacheV, spec.Context = d.CacheK, d.CacheV, int(main.Total)
+	spec.CacheK, spec.CacheV, spec.Context, spec.UBatch = d.CacheK, d.CacheV, int(main.Total), cmp.Or(spec.DraftUBatch, spec.UBatch)
 	if !t.build.Has(llama.DraftSharesContext) {
 		spec.Context = cmp.Or(d.Context, int(main.SlotCells))
 		spec.Slots, spec.Batch, contexts = 1, int(main.SlotCells), main.Slots
@@ -177,7 +178,7 @@ func (t *tally) doubtBuild(main *run) {
 	}
 	between := fmt.Sprintf("this build of llama.cpp does not say which it is, and those near b%d use memory differently", b.Number)
 	switch {
-	case b.First > llama.Newest:
+	case b.Newer():
 		t.doubt(compute, fmt.Sprintf("this build of llama.cpp is newer than b%d, the last that the estimator knows", llama.Newest))
 	case unsure(llama.SlidingWindowCache), main.Recurrent() && main.Streams > 1 && unsure(llama.HybridCachePerSlot):
 		t.doubt(caches|compute, between)

@@ -54,7 +54,7 @@ type Usage struct {
 
 	CuBLAS     bytesize.Bytes // the part of Overhead that appears with the first prompt
 	Unlikely   bytesize.Bytes // the part of Peak that only some workloads reach: prompts that meet in one batch, images, drafts
-	Concurrent bytesize.Bytes // the part of Unlikely that prompts in one batch need
+	Concurrent bytesize.Bytes // the part of Unlikely that prompts in one batch and drafts need
 	Certain    bytesize.Bytes // the part of Peak that is sure; only this may refuse a launch
 	Source     Source
 }

@@ -1,6 +1,7 @@
 package estimator
 
 import (
+	"cmp"
 	"slices"
 
 	"llama-warden/estimator/ggml"
@@ -24,11 +25,16 @@ func (r *run) chargeHostWeight(w *model.Weight) {
 		host.Model += w.Size
 		r.tally.repacked += w.Size
 	case w.Tied: // the same memory as the token embeddings
-	case r.spec.Mmap && w.Adapts == nil:
+	case r.spec.Mmap && w.Adapts == nil, r.readsLazily(w):
 		host.Mapped += w.Size
 	default:
 		host.Model += w.Size
 	}
+}
+
+// readsLazily reports whether w is a table so large that the build leaves it in the file, whatever the load mode.
+func (r *run) readsLazily(w *model.Weight) bool {
+	return w.Layer == model.InputLayer && w.Size > 4*bytesize.GiB && r.tally.build.Newer() && r.tally.build.Accepts("--lazy-mode")
 }
 
 // repacks reports whether the CPU keeps a private copy of w, interleaved for its vector instructions.
@@ -61,10 +67,10 @@ func (t *tally) chargeHost(main *run) {
 	}
 
 	whole, checkpoint := main.SlotState()
-	checkpoints := checkpoint * min(int64(max(spec.Checkpoints, 0)), ggml.Pad(main.SlotTokens(), model.CheckpointSpacing)/model.CheckpointSpacing)
+	checkpoints := checkpoint * mostCheckpoints(spec, t.build, main.SlotTokens())
 	host.Checkpoints = bytesize.Bytes(main.Slots * checkpoints)
 	switch entry := bytesize.Bytes(whole + checkpoints); {
-	case spec.CacheRAM == 0 || whole == 0 || spec.Embeddings || !t.build.Has(llama.PromptCache):
+	case spec.CacheRAM == 0 || whole == 0 || spec.Embeddings && !t.build.Has(llama.IdleSlotsCached) || !t.build.Has(llama.PromptCache):
 	case spec.CacheRAM < 0: // then it holds as many tokens as the context does
 		host.PromptCache = entry * bytesize.Bytes(main.Total/max(main.SlotTokens(), 1)+1)
 	case t.build.Has(llama.PromptCacheStrict):
@@ -72,4 +78,15 @@ func (t *tally) chargeHost(main *run) {
 	default: // an entry is saved before older ones make room, and the last one always stays
 		host.PromptCache = max(spec.CacheRAM, entry) + entry
 	}
+}
+
+// mostCheckpoints bounds the checkpoints of a slot that holds that many tokens.
+func mostCheckpoints(spec llama.Spec, build llama.Build, tokens int64) int64 {
+	const fresh = 3 // the latest request adds one at its last message, and two near its end
+	step := int64(max(build.CheckpointStep(), 1))
+	if !build.Has(llama.CheckpointsThinned) {
+		return min(int64(max(spec.Checkpoints, 0)), ggml.Pad(tokens, step)/step)
+	}
+	step = cmp.Or(int64(spec.CheckpointStep), step)
+	return min(int64(max(spec.Checkpoints, 0)), ggml.Pad(tokens, step)/step+fresh)
 }

@@ -12,6 +12,7 @@ import (
 	"llama-warden/estimator/model"
 	"llama-warden/llama"
 	"llama-warden/llama/bytesize"
+	"llama-warden/llama/gguf"
 )
 
 // loaded is a model with the overrides of its launch already matched, which is slow.
@@ -70,6 +71,13 @@ func (t *tally) place(m *loaded, spec llama.Spec, predicting bool) *run {
 	if !m.Known {
 		t.doubt(caches|compute, fmt.Sprintf("the estimator does not know the architecture %q, and goes by its tensors", m.Architecture))
 	}
+	if first := m.FirstBuild(); t.build.Last < first {
+		// A fork may have it all the same, so the server is left to refuse.
+		t.doubt(weights|caches|compute, fmt.Sprintf("this build of llama.cpp is too old to load the architecture %q, which came with b%d", m.Architecture, first))
+	}
+	if r.TypeK == gguf.F8 || r.TypeV == gguf.F8 {
+		t.doubt(compute, "the estimator does not know the kernels for an f8_e4m3 cache")
+	}
 	r.placeLayers()
 	found := m.matches
 	if !slices.Equal(found.overrides, spec.Overrides) {
@@ -127,20 +135,29 @@ func (r *run) placeLayers() {
 	r.Pinned = count == units
 
 	bounds := r.splitBounds()
+	if r.joined() {
+		r.shares, bounds = r.tensorSplit(), []float32{1}
+	}
 	for i := range count {
 		at := float32(i) / float32(count)
 		r.Layers[first+i] = ggml.Place(slices.IndexFunc(bounds, func(bound float32) bool { return bound > at }))
 	}
 }
 
-// splitBounds is the running total of the devices' shares, ending in 1.
-func (r *run) splitBounds() []float32 {
-	r.shares = make([]float32, len(r.accounts))
-	for i, share := range r.spec.TensorSplit[:min(len(r.shares), len(r.spec.TensorSplit))] {
+// typedShares has a share for each device, all zero unless -ts gives some.
+func (r *run) typedShares() []float32 {
+	shares := make([]float32, len(r.accounts))
+	for i, share := range r.spec.TensorSplit[:min(len(shares), len(r.spec.TensorSplit))] {
 		if share > 0 { // and so not NaN
-			r.shares[i] = min(share, math.MaxInt64)
+			shares[i] = min(share, math.MaxInt64)
 		}
 	}
+	return shares
+}
+
+// splitBounds is the running total of the devices' shares, ending in 1.
+func (r *run) splitBounds() []float32 {
+	r.shares = r.typedShares()
 	if slices.Max(r.shares) == 0 {
 		for i, a := range r.accounts {
 			r.shares[i] = float32(max(a.Device.Free-a.static(), 1))
@@ -165,7 +182,7 @@ func (r *run) placeWeights(found matches) {
 	targets := make([]ggml.Place, len(found.overrides))
 	for i, o := range found.overrides {
 		name, _, _ := strings.Cut(o.Buffer, "[") // "RPC0[host:port]"
-		targets[i] = ggml.Place(slices.IndexFunc(r.accounts, func(a *account) bool { return a.Device.Name == name || a.Device.Name == o.Buffer }))
+		targets[i] = ggml.Place(r.placeOf(slices.IndexFunc(r.accounts, func(a *account) bool { return a.Device.Name == name || a.Device.Name == o.Buffer })))
 	}
 	r.Homes = make([]ggml.Place, len(r.Weights))
 	for i, w := range r.Weights {

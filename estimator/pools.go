@@ -13,22 +13,27 @@ import (
 // fewestTokens is the shortest share of a batch for which attention makes f16 copies of a quantized cache.
 const fewestTokens = 3
 
-// chargePools runs the batches that take most from the pools: one slot's longest prompt, then several slots' at once.
-func (r *run) chargePools(s ggml.Scheduler, main bool) {
+// chargePools runs the batches that take most from the pools: one slot's longest prompt, then several slots' at once,
+// then one that checks drafts, for which the output layer sees more rows.
+func (r *run) chargePools(s ggml.Scheduler, outputs int64, main bool) {
 	if len(r.accounts) == 0 {
 		return
 	}
 	pools, blocks := make([]cuda.Pool, len(r.accounts)), r.Distinct()
-	r.serve(s, 1, blocks, pools)
+	r.serve(s, r.Prompt(1, r.tally.depth), false, blocks, pools)
 	alone := make([]cuda.Pool, len(pools))
 	if main {
 		copy(alone, pools)
 	}
 	if slots := min(r.Slots, r.MicroBatch/fewestTokens); slots > 1 && r.Prompt(slots, r.tally.depth).Sequences > 1 {
-		r.serve(s, slots, blocks, pools)
+		r.serve(s, r.Prompt(slots, r.tally.depth), true, blocks, pools)
 	}
 	if slots := r.MicroBatch / cuda.ScanChunk; slots > 1 && slots < r.Slots && r.Recurrent() {
-		r.serve(s, slots, blocks, pools)
+		r.serve(s, r.Prompt(slots, r.tally.depth), true, blocks, pools)
+	}
+	if batch := r.Prompt(1, r.tally.depth); outputs > batch.Outputs && !r.spec.Embeddings {
+		batch.Outputs = min(outputs, batch.Tokens)
+		r.serve(s, batch, false, blocks, pools)
 	}
 
 	ramp := cuda.Ramp{Step: ggml.Pad(r.MicroBatch, model.CellPadding)}
@@ -46,19 +51,22 @@ func (r *run) chargePools(s ggml.Scheduler, main bool) {
 	}
 }
 
-// serve runs the last batch of a prompt in each of that many slots.
-func (r *run) serve(s ggml.Scheduler, slots int64, blocks []int, pools []cuda.Pool) {
+// serve runs one batch, in which the prompts of several slots may meet.
+func (r *run) serve(s ggml.Scheduler, batch model.Batch, meeting bool, blocks []int, pools []cuda.Pool) {
 	g := ggml.NewGraph()
 	defer g.Release()
-	r.Trace(g, r.Prompt(slots, r.tally.depth), blocks)
+	r.Trace(g, batch, blocks)
 	s.Assign(g)
 	for i := range pools {
-		pools[i].Sudden = slots > 1 && r.Streams > 1 // prompts are read in turn, and only their ends meet
+		pools[i].Sudden = meeting && r.Streams > 1 // prompts are read in turn, and only their ends meet
 	}
 	for _, t := range g.Nodes() {
 		if p := t.Place(); p != ggml.Host {
 			pools[p].Run(r.accounts[p].card, t)
 		}
+	}
+	for i := r.places(); i < len(pools); i++ {
+		pools[i] = pools[0]
 	}
 }
 

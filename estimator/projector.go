@@ -2,6 +2,7 @@ package estimator
 
 import (
 	"slices"
+	"strings"
 
 	"llama-warden/estimator/cuda"
 	"llama-warden/estimator/ggml"
@@ -11,7 +12,7 @@ import (
 	"llama-warden/llama/gguf"
 )
 
-// chargeProjector adds the encoders of images and sound. They go on the first local GPU, whatever the model's split.
+// chargeProjector adds the encoders of images and sound. They go on the GPU that is named, or the first local one, whatever the model's split.
 func (t *tally) chargeProjector(file *gguf.File, encoders []*model.Encoder, spec llama.Spec) {
 	var size int64
 	for i := range file.Tensors {
@@ -21,7 +22,9 @@ func (t *tally) chargeProjector(file *gguf.File, encoders []*model.Encoder, spec
 		spec.FlashAttn = llama.Auto
 	}
 	flash := spec.FlashAttn != llama.Off && t.build.Has(llama.ProjectorFlashAttn)
-	local := slices.IndexFunc(t.devices, func(d Device) bool { return d.Backend != RPC })
+	local := slices.IndexFunc(t.devices, func(d Device) bool {
+		return d.Backend != RPC && spec.ProjectorDevice == "" || strings.EqualFold(d.Name, spec.ProjectorDevice)
+	})
 	if local < 0 || !spec.ProjectorOffload {
 		t.summary.Host.Model += bytesize.Bytes(size)
 		for _, e := range encoders {

@@ -61,7 +61,9 @@ func TestEveryFootprintIsCoherent(t *testing.T) {
 		for _, u := range f.Devices {
 			require.GreaterOrEqual(t, min(u.Model, u.KV, u.Compute, u.Scratch, u.Overhead, u.Certain), bytesize.Bytes(0))
 			require.LessOrEqual(t, u.Certain, u.Peak())
-			layers += u.Layers
+			if layers += u.Layers; launch.Spec.SplitMode == llama.SplitTensor {
+				layers = u.Layers // each device holds a part of every one
+			}
 		}
 		require.Equal(t, f.GPULayers, layers)
 		require.LessOrEqual(t, f.SlotContext, f.Context)

@@ -13,7 +13,8 @@ type Build struct {
 	// fork of one. Number is the best guess within that range.
 	First, Last, Number int
 
-	help help // nil for an assumed build, and for one whose help was no use
+	help    help      // nil for an assumed build, and for one whose help was no use
+	unknown []*option // for the flags of the help that no table has
 }
 
 // Assume returns a build that is known only by its number.

@@ -7,6 +7,9 @@ type Change int
 // Newest is the latest build whose source this table was read against.
 const Newest = 10470
 
+// afterNewest dates a flag of which only its help is known.
+const afterNewest Change = Newest + 1
+
 // Changes in how arguments are read, and in their defaults.
 const (
 	DefaultContext4096  Change = 4014 // before: the training length
@@ -17,6 +20,7 @@ const (
 	SlotsEndpointOn     Change = 6337 // /slots is served by default
 	LogColorsValue      Change = 6393 // --log-colors takes a value
 	OneSlotMeansFour    Change = 6925 // until AutoSlots, -np 1 becomes 4 slots with unified KV
+	imageTokensFlag     Change = 6935
 	RouterMode          Change = 7218 // no model means a router
 	NegatedVariables    Change = 7376 // LLAMA_ARG_NO_X for every flag with a --no- twin
 	FitFlag             Change = 7407 // --fit and llama-fit-params; an unset -c is the training length
@@ -26,16 +30,19 @@ const (
 	DirectIOByDefault   Change = 7668 // until MmapByDefaultAgain
 	FitTargetList       Change = 7672 // -fitt takes a value per device
 	MmapByDefaultAgain  Change = 7853
-	GrowingThreadPool   Change = 8485  // up to 1,024 HTTP threads beyond --threads-http
-	HubCache            Change = 8498  // -hf uses the Hugging Face cache layout
-	FitPrint            Change = 8865  // llama-fit-params -fitp
-	VertexPort          Change = 9077  // AIP_HTTP_PORT replaces the port
-	DraftSharesContext  Change = 9109  // -cd is gone; the draft inherits the main context's settings
-	shortDrafts         Change = 9235  // 3 tokens by default; before: 16
+	GrowingThreadPool   Change = 8485 // up to 1,024 HTTP threads beyond --threads-http
+	HubCache            Change = 8498 // -hf uses the Hugging Face cache layout
+	FitPrint            Change = 8865 // llama-fit-params -fitp
+	VertexPort          Change = 9077 // AIP_HTTP_PORT replaces the port
+	DraftSharesContext  Change = 9109 // -cd is gone; the draft inherits the main context's settings
+	shortDrafts         Change = 9235 // 3 tokens by default; before: 16
+	checkpointStepFlag  Change = 9310
 	namedProjectorKept  Change = 9796  // --no-mmproj stops only the one that -hf would fetch
 	RowSplitFailsOnCUDA Change = 9890  // -sm row no longer loads
 	LoadMode            Change = 10105 // --mmap, --mlock and -dio overwrite one setting
 	ConfigFiles         Change = 10398 // config.ini is read before the environment
+	expertCacheFlag     Change = 11480
+	f8Cache             Change = 12274
 	ToolsNeedKey        Change = 12339 // off loopback; and the Host header is checked on it
 )
 
@@ -52,13 +59,16 @@ const (
 	OutputLayerFirst      Change = 7467  // a partial -ngl N offloads the output layer and N-1 blocks
 	MLADropsV             Change = 7832  // latent attention stores K only
 	Checkpoints32         Change = 8218  // 32 per slot by default
+	IdleSlotsCached       Change = 8658  // any new task saves them to the prompt cache, an embedding too
 	LegacyPoolFlushes     Change = 8863  // it empties itself and retries before it aborts
 	MultiTokenPrediction  Change = 9180  // and recurrent state kept per drafted token
 	HalfPrecisionMask     Change = 9410  // with flash attention
 	LogitsPerSlot         Change = 9460  // the server reserves rows per slot, not per micro-batch
 	DequantizedKVReserved Change = 9489  // in the compute buffer; before: in the pool
+	ImagesBatched         Change = 9617  // several slices of an image are encoded at once
 	KeysConvertedToF32    Change = 9890  // in the pool, without flash attention
 	PromptCacheStrict     Change = 9908  // before: one entry was kept even above the limit
+	CheckpointsThinned    Change = 9978  // those of earlier requests stay --checkpoint-min-step apart
 	QuantizedVForcesFlash Change = 10206 // -fa auto becomes on
 	MTPLoadedOnDemand     Change = 10212 // nextn tensors stay in the file unless used
 )

@@ -48,7 +48,7 @@ func (b Build) sectionSettings(section *ini.Section, path string) []setting {
 	for _, key := range section.Keys() {
 		name, value := key.Name(), key.Value()
 		fromPresets = append(fromPresets, b.presetSettings("--"+name)...)
-		o := cmp.Or(b.option("--"+name), b.option("-"+name), b.optionOfVariable(name))
+		o := cmp.Or(b.option("--"+name), b.option("-"+name), b.optionOfVariable(name), b.unknownOption("--"+name), b.unknownOption("-"+name))
 		if o == nil {
 			continue
 		}
@@ -63,7 +63,7 @@ func (b Build) sectionSettings(section *ini.Section, path string) []setting {
 }
 
 func (b Build) optionOfVariable(name string) *option {
-	for _, o := range options {
+	for _, o := range slices.Concat(options, b.unknown) {
 		if slices.ContainsFunc(b.entries(o), func(entry *helpEntry) bool {
 			return entry.env == name || entry.twoWay() && entry.negatedEnv() == name
 		}) {

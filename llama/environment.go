@@ -69,7 +69,7 @@ func (b Build) envSettings(env []string) ([]setting, error) {
 		return nil, nil
 	}
 	var settings []setting
-	for _, o := range options {
+	for _, o := range slices.Concat(options, b.unknown) {
 		for _, entry := range b.entries(o) {
 			value, found := LookupEnv(env, entry.env)
 			if _, negated := LookupEnv(env, entry.negatedEnv()); negated && entry.twoWay() {

@@ -83,6 +83,28 @@ func (h help) mentions(flag, phrase string) bool {
 	return h[flag] != nil && strings.Contains(h[flag].text, phrase)
 }
 
+func (h help) defaultNumber(flag string, otherwise int) int {
+	if entry := h[flag]; entry != nil {
+		_, after, _ := strings.Cut(entry.text, "(default: ")
+		if n, err := parseInt(after); err == nil {
+			return n
+		}
+	}
+	return otherwise
+}
+
+// choiceList matches the ways in which the help lists a flag's values: "{a,b}", "[a|b]", "allowed values: a, b" and "- a:".
+var choiceList = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`^\s*[\[{]?([\w-]+(?:[,|][\w-]+)+)|allowed values: (\w+(?:, \w+)+)| - ([\w+]+):`)
+})
+
+func (e *helpEntry) choices() (words []string) {
+	for _, match := range choiceList().FindAllStringSubmatch(e.text, -1) {
+		words = append(words, strings.FieldsFunc(strings.Join(match[1:], ","), func(r rune) bool { return strings.ContainsRune(" ,|", r) })...)
+	}
+	return words
+}
+
 // versionLine matches "version: 7880 (hash)" and "version: 1.2 (build 10470, commit hash)".
 var versionLine = sync.OnceValue(func() *regexp.Regexp {
 	return regexp.MustCompile(`(?m)^version: (?:\S+ \(build )?(\d{1,9})\b`)

@@ -96,6 +96,7 @@ func Identify(helpText, versionText string) Build {
 	if b.help == nil {
 		return b
 	}
+	b.unknown = b.unknownOptions()
 	passed := landmarksPassed(b.help)
 	if passed > 0 {
 		b.First = landmarks[passed-1].build

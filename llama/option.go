@@ -70,7 +70,12 @@ func toggle(o option, at func(*state) *bool) *option {
 }
 
 func cacheType(o option, at func(*state) *string) *option {
-	return field(o, at, parseCacheType, func(name string) string { return name })
+	o.format = func(s *state) string { return *at(s) }
+	return custom(o, func(s *state, name string) error {
+		*at(s) = name // even if it is unknown, for a fork that has it
+		_, err := choose(name, s.build.cacheTypes())
+		return err
+	})
 }
 
 // custom is an option that does more than set one field.

@@ -37,6 +37,14 @@ var contextOptions = []*option{
 		names: "--ctx-checkpoints --swa-checkpoints -ctxcp", env: "LLAMA_ARG_CTX_CHECKPOINTS",
 		typed: Checkpoints, since: SlidingCheckpoints,
 	}, func(s *state) *int { return &s.Checkpoints }),
+	custom(option{names: "--checkpoint-min-step -cms", env: "LLAMA_ARG_CHECKPOINT_MIN_SPACING_NT", since: checkpointStepFlag},
+		func(s *state, value string) error {
+			step, err := parseInt(value)
+			s.CheckpointStep = max(step, 1)
+			return err
+		}),
+	field(option{names: "--kv-unified-per-slot", env: "LLAMA_ARG_KV_UNIFIED_PER_SLOT", since: afterNewest},
+		func(s *state) *int { return &s.SlotLimit }, parseInt, nil),
 	field(option{names: "--cache-ram -cram", env: "LLAMA_ARG_CACHE_RAM", typed: CacheRAM, since: PromptCache},
 		func(s *state) *bytesize.Bytes { return &s.CacheRAM }, parseMiB, formatMiB),
 	toggle(option{names: "--warmup --no-warmup"}, func(s *state) *bool { return &s.Warmup }),
@@ -69,7 +77,16 @@ var placementOptions = []*option{
 		func(s *state) *[]string { return &s.Devices }, parseDevices, formatDevices),
 	overrideList(option{names: "-ot --override-tensor", env: "LLAMA_ARG_OVERRIDE_TENSOR", typed: Overrides}, mainOverrides),
 	allExperts(option{names: "-cmoe --cpu-moe", env: "LLAMA_ARG_CPU_MOE", typed: Overrides}, mainOverrides),
-	firstExperts(option{names: "-ncmoe --n-cpu-moe", env: "LLAMA_ARG_N_CPU_MOE", typed: Overrides}, mainOverrides),
+	firstBlocks(option{names: "-ncmoe --n-cpu-moe", env: "LLAMA_ARG_N_CPU_MOE", typed: Overrides}, expertTensors, mainOverrides),
+	firstBlocks(option{names: "-ncffn --n-cpu-ffn", env: "LLAMA_ARG_N_CPU_FFN", typed: Overrides, since: afterNewest},
+		denseTensors, mainOverrides),
+	field(option{names: "--moe-cache-mib", env: "LLAMA_ARG_MOE_CACHE_MIB", since: expertCacheFlag},
+		func(s *state) *bytesize.Bytes { return &s.ExpertCache }, parseMiB, formatMiB),
+	text(option{names: "-mmdev --mmproj-device", since: afterNewest}, func(s *state) *string { return &s.ProjectorDevice }),
+	field(option{names: "--image-max-tokens", env: "LLAMA_ARG_IMAGE_MAX_TOKENS", since: imageTokensFlag},
+		func(s *state) *int { return &s.ImageTokens }, parseInt, nil),
+	field(option{names: "--mtmd-batch-max-tokens", env: "LLAMA_ARG_MTMD_BATCH_MAX_TOKENS", since: ImagesBatched},
+		func(s *state) *int { return &s.ImageBatch }, parseInt, nil),
 	layers(option{names: "-ngl --gpu-layers --n-gpu-layers", env: "LLAMA_ARG_N_GPU_LAYERS", typed: GPULayers},
 		func(s *state) *int { return &s.GPULayers }),
 	field(option{names: "-sm --split-mode", env: "LLAMA_ARG_SPLIT_MODE", typed: Split},
@@ -98,6 +115,7 @@ var placementOptions = []*option{
 
 var fileOptions = []*option{
 	text(option{names: "-m --model", env: "LLAMA_ARG_MODEL"}, func(s *state) *string { return &s.Model.Path }),
+	files(option{names: "--shard --ple", env: "LLAMA_ARG_SHARD", since: afterNewest}, func(s *state) *[]string { return &s.Shards }),
 	text(option{names: "-mu --model-url", env: "LLAMA_ARG_MODEL_URL"}, func(s *state) *string { return &s.Model.URL }),
 	text(option{names: "-dr --docker-repo", env: "LLAMA_ARG_DOCKER_REPO"}, func(s *state) *string { return &s.Model.DockerRepo }),
 	text(option{names: "-hf -hfr --hf-repo", env: "LLAMA_ARG_HF_REPO"}, func(s *state) *string { return &s.Model.HFRepo }),
@@ -134,9 +152,16 @@ var draftOptions = []*option{
 		func(s *state) *[]string { return &s.Draft.Devices }, parseDevices, formatDevices),
 	overrideList(option{names: "-otd --override-tensor-draft --spec-draft-override-tensor"}, draftOverrides),
 	allExperts(option{names: "-cmoed --cpu-moe-draft --spec-draft-cpu-moe", env: "LLAMA_ARG_SPEC_DRAFT_CPU_MOE"}, draftOverrides),
-	firstExperts(option{
+	firstBlocks(option{
 		names: "-ncmoed --n-cpu-moe-draft --spec-draft-n-cpu-moe --spec-draft-ncmoe", env: "LLAMA_ARG_SPEC_DRAFT_N_CPU_MOE",
-	}, draftOverrides),
+	}, expertTensors, draftOverrides),
+	field(option{names: "--spec-draft-n-ubatch", env: "LLAMA_ARG_SPEC_DRAFT_N_UBATCH", since: afterNewest},
+		func(s *state) *int { return &s.DraftUBatch }, parseInt, nil),
+	lookupLength(option{names: "--spec-ngram-size-m"}, "ngram-simple", "ngram-map-k", "ngram-map-k4v"),
+	lookupLength(option{names: "--spec-ngram-simple-size-m"}, "ngram-simple"),
+	lookupLength(option{names: "--spec-ngram-map-k-size-m"}, "ngram-map-k"),
+	lookupLength(option{names: "--spec-ngram-map-k4v-size-m"}, "ngram-map-k4v"),
+	lookupLength(option{names: "--spec-ngram-mod-n-max"}, "ngram-mod"),
 }
 
 var serviceOptions = []*option{
@@ -167,11 +192,13 @@ var serviceOptions = []*option{
 	}),
 	field(option{names: "--log-disable", bare: true}, func(s *state) *bool { return &s.service.LogsDisabled }, parseBool, nil),
 	text(option{names: "--log-file", env: "LLAMA_ARG_LOG_FILE"}, func(s *state) *string { return &s.logFile }),
+	field(option{names: "--log-jsonl --no-log-jsonl", env: "LLAMA_ARG_LOG_JSONL", since: afterNewest, bare: true},
+		func(s *state) *bool { return &s.jsonLog }, parseBool, nil),
 	custom(option{names: "-lv --verbosity --log-verbosity", env: "LLAMA_ARG_LOG_VERBOSITY"}, readVerbosity),
 	custom(option{names: "-v --verbose --log-verbose", bare: true},
 		func(s *state, _ string) error { return readVerbosity(s, "99") }),
 	{names: "-hft --hf-token", secret: true},
-	{names: "--connect-code", secret: true, since: Newest + 1},
+	{names: "--connect-code", secret: true, since: afterNewest},
 }
 
 var agentOptions = []*option{
@@ -209,18 +236,6 @@ func readKVOverrides(s *state, value string) error {
 			return err
 		}
 		s.KVOverrides = append(s.KVOverrides, override)
-	}
-	return nil
-}
-
-func readDraftTypes(s *state, value string) error {
-	if !s.build.documents("--spec-type", "comma-separated") {
-		s.Draft.Types = nil
-	}
-	for name := range strings.SplitSeq(value, ",") {
-		if name != "none" {
-			s.Draft.Types = append(s.Draft.Types, name)
-		}
 	}
 	return nil
 }

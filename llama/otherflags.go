@@ -5,47 +5,47 @@ import (
 	"sync"
 )
 
-// otherFlags are the newest build's remaining flags, by the number of values that they take.
+// otherFlags are those that are known to move little or no memory, by the number of values that they take.
 var otherFlags = sync.OnceValue(func() [][]string {
 	return [][]string{strings.Fields(otherSwitches), strings.Fields(otherSettings), {"--control-vector-layer-range"}}
 })
 
 const otherSwitches = `
-	--backend-sampling -bs --cache-idle-slots --cache-list --cache-prompt -cb --check-tensors -cl
-	--completion-bash --cont-batching --context-shift --cors-credentials -e --embd-gemma-default --escape
-	--fim-qwen-1.5b-default --fim-qwen-14b-spec --fim-qwen-30b-default --fim-qwen-3b-default
-	--fim-qwen-7b-default --fim-qwen-7b-spec --gpt-oss-120b-default --gpt-oss-20b-default -h --help --ignore-eos
-	--jinja --license --list-devices --log-prefix --log-timestamps --lora-init-without-apply --models-autoload
-	--no-cache-idle-slots --no-cache-prompt --no-cont-batching --no-context-shift --no-cors-credentials
-	--no-escape --no-jinja --no-log-prefix --no-log-timestamps --no-models-autoload --no-perf
-	--no-prefill-assistant --no-reasoning-preserve --no-skip-chat-parsing --no-spec-draft-backend-sampling
-	--no-ui --no-webui -nocb --offline --perf --prefill-assistant --props --reasoning-preserve
-	--skip-chat-parsing -sp --spec-default --spec-draft-backend-sampling --special --spm-infill --ui --usage
-	--version --vision-gemma-12b-default --vision-gemma-4b-default --webui`
+	--backend-sampling -bs --cache-idle-slots --cache-list --cache-prompt -cb --check-tensors -cl --completion-bash
+	--connect --cont-batching --context-shift --cors-credentials -e --embd-gemma-default --escape
+	--fim-qwen-1.5b-default --fim-qwen-14b-spec --fim-qwen-30b-default --fim-qwen-3b-default --fim-qwen-7b-default
+	--fim-qwen-7b-spec --gpt-oss-120b-default --gpt-oss-20b-default -h --help --ignore-eos --jinja --license
+	--list-devices --log-prefix --log-timestamps --lora-init-without-apply --media-allow-private-urls
+	--models-autoload --no-cache-idle-slots --no-cache-prompt --no-cont-batching --no-context-shift
+	--no-cors-credentials --no-escape --no-jinja --no-log-prefix --no-log-timestamps --no-models-autoload --no-perf
+	--no-prefill-assistant --no-reasoning-preserve --no-skip-chat-parsing --no-spec-draft-backend-sampling --no-ui
+	--no-webui -nocb --offline --perf --prefill-assistant --props --reasoning-preserve --skip-chat-parsing -sp
+	--spec-default --spec-draft-backend-sampling --special --spm-infill --ui --usage --version
+	--vision-gemma-12b-default --vision-gemma-4b-default --webui`
 
 const otherSettings = `
 	-a --adaptive-decay --adaptive-target --alias -C --cache-reuse -Cb -Cbd -Cd --chat-template
-	--chat-template-kwargs --checkpoint-min-step -cms --cors-headers --cors-methods --cpu-mask --cpu-mask-batch
-	--cpu-mask-batch-draft --cpu-mask-draft --cpu-range --cpu-range-batch --cpu-range-draft --cpu-strict
-	--cpu-strict-batch --cpu-strict-batch-draft --cpu-strict-draft -Cr -Crb -Crd --defrag-thold --draft-min
-	--draft-n-min --draft-p-min --draft-p-split --dry-allowed-length --dry-base --dry-multiplier
-	--dry-penalty-last-n --dry-sequence-breaker -dt --dynatemp-exp --dynatemp-range --embd-normalize
-	--frequency-penalty --grammar --image-max-tokens --image-min-tokens -j --json-schema --keep -l -lcd -lcs
-	--log-colors --log-prompts-dir --logit-bias --lookup-cache-dynamic --lookup-cache-static --media-path --min-p
-	--mirostat --mirostat-ent --mirostat-lr --models-dir --models-max --mtmd-batch-max-tokens -n --n-predict
-	--numa --path --poll --poll-batch --poll-batch-draft --poll-draft --pooling --predict --presence-penalty
-	--prio --prio-batch --prio-batch-draft --prio-draft -r -rea --reasoning --reasoning-budget
-	--reasoning-budget-message --reasoning-effort --reasoning-format --repeat-last-n --repeat-penalty
-	--reverse-prompt --rope-freq-base --rope-freq-scale --rope-scale --rope-scaling -s --sampler-seq --samplers
-	--sampling-seq --seed --slot-prompt-similarity --slot-save-path --spec-draft-cpu-mask
-	--spec-draft-cpu-mask-batch --spec-draft-cpu-range --spec-draft-cpu-strict --spec-draft-cpu-strict-batch
-	--spec-draft-n-min --spec-draft-p-min --spec-draft-p-split --spec-draft-poll --spec-draft-poll-batch
-	--spec-draft-prio --spec-draft-prio-batch --spec-draft-threads --spec-draft-threads-batch
-	--spec-ngram-map-k-min-hits --spec-ngram-map-k-size-m --spec-ngram-map-k-size-n --spec-ngram-map-k4v-min-hits
-	--spec-ngram-map-k4v-size-m --spec-ngram-map-k4v-size-n --spec-ngram-min-hits --spec-ngram-mod-n-match
-	--spec-ngram-mod-n-max --spec-ngram-mod-n-min --spec-ngram-simple-min-hits --spec-ngram-simple-size-m
-	--spec-ngram-simple-size-n --spec-ngram-size-m --spec-ngram-size-n -sps --sse-ping-interval -t --tags -tb
-	-tbd -td --temp --temperature --threads --threads-batch --threads-batch-draft --threads-draft --timeout -to
-	--tools-runtime --top-k --top-n-sigma --top-nsigma --top-p --typical --typical-p --ui-config --webui-config
+	--chat-template-kwargs --cors-headers --cors-methods --cpu-mask --cpu-mask-batch --cpu-mask-batch-draft
+	--cpu-mask-draft --cpu-range --cpu-range-batch --cpu-range-draft --cpu-strict --cpu-strict-batch
+	--cpu-strict-batch-draft --cpu-strict-draft -Cr -Crb -Crd --defrag-thold --draft-min --draft-n-min
+	--draft-p-min --draft-p-split --dry-allowed-length --dry-base --dry-multiplier --dry-penalty-last-n
+	--dry-sequence-breaker -dt --dynatemp-exp --dynatemp-range --embd-normalize --frequency-penalty --grammar
+	--image-min-tokens -j --json-schema --keep -l --lazy-mode -lcd -lcs --log-colors --log-prompts-dir --logit-bias
+	--lookup-cache-dynamic --lookup-cache-static -lzm --media-path --min-p --mirostat --mirostat-ent --mirostat-lr
+	--models-dir --models-max --models-memory-margin --moe-cache-cpu-share -n --n-predict --numa --path --poll
+	--poll-batch --poll-batch-draft --poll-draft --pooling --predict --presence-penalty --prio --prio-batch
+	--prio-batch-draft --prio-draft -r -rea --reasoning --reasoning-budget --reasoning-budget-message
+	--reasoning-effort --reasoning-format --repeat-last-n --repeat-penalty --reverse-prompt --rope-freq-base
+	--rope-freq-scale --rope-scale --rope-scaling -s --sampler-seq --samplers --sampling-seq --seed
+	--slot-prompt-similarity --slot-save-path --spec-draft-cpu-mask --spec-draft-cpu-mask-batch
+	--spec-draft-cpu-range --spec-draft-cpu-strict --spec-draft-cpu-strict-batch --spec-draft-n-min
+	--spec-draft-p-min --spec-draft-p-split --spec-draft-poll --spec-draft-poll-batch --spec-draft-prio
+	--spec-draft-prio-batch --spec-draft-sampling --spec-draft-threads --spec-draft-threads-batch
+	--spec-ngram-map-k-min-hits --spec-ngram-map-k-size-n --spec-ngram-map-k4v-min-hits --spec-ngram-map-k4v-size-n
+	--spec-ngram-min-hits --spec-ngram-mod-n-match --spec-ngram-mod-n-min --spec-ngram-simple-min-hits
+	--spec-ngram-simple-size-n --spec-ngram-size-n --spec-synth-len --spec-synth-rates -sps --sse-ping-interval -t
+	--tags -tb -tbd -td --temp --temperature --threads --threads-batch --threads-batch-draft --threads-draft
+	--timeout -to --tools-runtime --top-k --top-n-sigma --top-nsigma --top-p --tts-lang --tts-voice --typical
+	--typical-p --ui-config --video-ffmpeg-dir --video-fps --video-timestamp-interval --webui-config
 	--xtc-probability --xtc-threshold --yarn-attn-factor --yarn-beta-fast --yarn-beta-slow --yarn-ext-factor
 	--yarn-orig-ctx`

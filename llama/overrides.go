@@ -14,18 +14,21 @@ const (
 
 	// expertTensors is what -cmoe matches. Older builds leave out gate_up, and load no model that has it.
 	expertTensors = `\.ffn_(up|down|gate|gate_up)_(ch|)exps`
+	denseTensors  = `\.ffn_(up|down|gate)\.`
 )
 
-// expertsOf keeps on the CPU the experts of the blocks whose numbers match a pattern.
-func expertsOf(blocks string) TensorOverride {
-	return TensorOverride{Pattern: `blk\.` + blocks + expertTensors, Buffer: cpuBuffer}
+// onCPU keeps on the CPU some tensors of the blocks whose numbers match a pattern.
+func onCPU(blocks, tensors string) TensorOverride {
+	return TensorOverride{Pattern: `blk\.` + blocks + tensors, Buffer: cpuBuffer}
 }
 
-// expertsOfFirst is what -ncmoe n stands for.
-func expertsOfFirst(n int) []TensorOverride {
+func expertsOf(blocks string) TensorOverride { return onCPU(blocks, expertTensors) }
+
+// ofFirst is what -ncmoe n and -ncffn n stand for.
+func ofFirst(n int, tensors string) []TensorOverride {
 	var overrides []TensorOverride
 	for block := range min(n, maxBlocks) {
-		overrides = append(overrides, expertsOf(strconv.Itoa(block)))
+		overrides = append(overrides, onCPU(strconv.Itoa(block), tensors))
 	}
 	return overrides
 }
@@ -63,13 +66,13 @@ func allExperts(o option, at func(*state) *[]TensorOverride) *option {
 	})
 }
 
-func firstExperts(o option, at func(*state) *[]TensorOverride) *option {
+func firstBlocks(o option, tensors string, at func(*state) *[]TensorOverride) *option {
 	return custom(o, func(s *state, value string) error {
 		n, err := parseInt(value)
 		if n < 0 {
 			return errors.New("the number of blocks cannot be negative")
 		}
-		*at(s) = append(*at(s), expertsOfFirst(n)...)
+		*at(s) = append(*at(s), ofFirst(n, tensors)...)
 		return err
 	})
 }
@@ -84,7 +87,7 @@ func (s Spec) effectiveOverrides() []TensorOverride {
 	blocks := slices.Compact(slices.Sorted(slices.Values(s.CPUExperts)))
 	blocks = slices.DeleteFunc(blocks, func(block int) bool { return block < typed })
 	if len(blocks) == 0 || blocks[len(blocks)-1] == typed+len(blocks)-1 {
-		return slices.Concat(expertsOfFirst(typed+len(blocks)), s.Overrides[typed:])
+		return slices.Concat(ofFirst(typed+len(blocks), expertTensors), s.Overrides[typed:])
 	}
 	pattern := "(" + strings.ReplaceAll(formatList(blocks, strconv.Itoa), ",", "|") + ")"
 	return slices.Concat([]TensorOverride{expertsOf(pattern)}, s.Overrides)
@@ -121,7 +124,7 @@ func (e *editor) editOverrides(have, want []TensorOverride) {
 	fixed := e.overridesOf(e.config)
 	want = slices.DeleteFunc(slices.Clone(want), func(o TensorOverride) bool { return slices.Contains(fixed, o) })
 	at := last + 1 - len(fromArgs)
-	e.remove("-ot", "-cmoe", "-ncmoe")
+	e.remove("-ot", "-cmoe", "-ncmoe", "-ncffn")
 	e.tokens = slices.Insert(e.tokens, at, e.overrideTokens(want)...)
 }
 

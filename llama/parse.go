@@ -73,11 +73,11 @@ type state struct {
 	build   Build
 	service Service
 
-	directIO                   bool
-	mentions                   []fileMention
-	agent                      agent
-	host, logFile, corsOrigins string
-	verbosityChosen, quiet     bool
+	directIO                        bool
+	mentions                        []fileMention
+	agent                           agent
+	host, logFile, corsOrigins      string
+	verbosityChosen, quiet, jsonLog bool
 }
 
 func (b Build) interpret(config []setting, env []string, tokens []token) (*state, error) {
@@ -93,7 +93,7 @@ func (b Build) interpret(config []setting, env []string, tokens []token) (*state
 		if t.option != nil {
 			settings = append(settings, t.setting())
 		}
-		settings = append(settings, b.presetSettings(t.flag)...)
+		settings = append(append(settings, b.unknownToken(t)...), b.presetSettings(t.flag)...)
 	}
 	s := b.defaults()
 	if err := s.apply(settings); err != nil {
@@ -114,7 +114,11 @@ func (s *state) apply(settings []setting) error {
 			continue
 		}
 		s.Typed |= given.option.typed
-		if err := given.option.read(s, given.value); err != nil && !s.build.mayTake(given, err) {
+		switch err := given.option.read(s, given.value); {
+		case err == nil:
+		case s.build.mayTake(given, err):
+			s.Unmodelled = append(s.Unmodelled, Unmodelled{given.option.name(), []string{given.value}})
+		default:
 			return fmt.Errorf("%s: %w", given.origin, err)
 		}
 	}
@@ -126,10 +130,11 @@ func (b Build) mayTake(given setting, err error) bool {
 	if b.Opaque() {
 		return true
 	}
-	return errors.Is(err, errChoice) && slices.ContainsFunc(b.entries(given.option), func(entry *helpEntry) bool {
+	var unknown *choiceError
+	return errors.As(err, &unknown) && slices.ContainsFunc(b.entries(given.option), func(entry *helpEntry) bool {
 		return slices.Contains(strings.FieldsFunc(entry.text, func(r rune) bool {
 			return strings.ContainsRune(" ,|{}[]()':", r)
-		}), given.value)
+		}), unknown.word)
 	})
 }
 
@@ -179,15 +184,16 @@ func (b Build) defaultLayers() int {
 	return 0
 }
 
-// defaultPort asks the help, because upstream has announced a new default.
-func (b Build) defaultPort() int {
-	if entry := b.help["--port"]; entry != nil {
-		_, after, _ := strings.Cut(entry.text, "(default: ")
-		if port, err := parseInt(after); err == nil {
-			return port
-		}
+// defaultPort asks the help, because upstream has changed it.
+func (b Build) defaultPort() int { return b.help.defaultNumber("--port", 8080) }
+
+// CheckpointStep is the fewest tokens between the checkpoints that earlier requests leave, unless another is typed.
+func (b Build) CheckpointStep() int {
+	const before, since = 64, 8192
+	if !b.Has(CheckpointsThinned) {
+		return before
 	}
-	return 8080
+	return b.help.defaultNumber("--checkpoint-min-step", since)
 }
 
 // automaticSlots is how many slots the server makes when it decides, all sharing one cache.
@@ -201,6 +207,9 @@ func (s *state) resolveMemory(env []string) {
 		s.Slots, s.UnifiedKV = automaticSlots, true
 	}
 	s.Slots = max(s.Slots, 1)
+	if s.SlotLimit > 0 && !s.Typed.Has(Context) {
+		s.Context, s.Typed = s.Slots*s.SlotLimit, s.Typed|Context
+	}
 	if s.Batch < 0 { // the server reads it as unsigned
 		s.Batch = math.MaxInt32
 	}
@@ -210,10 +219,22 @@ func (s *state) resolveMemory(env []string) {
 	if !s.ProjectorAuto && !b.Has(namedProjectorKept) {
 		s.Projector = Source{}
 	}
+	if !s.Projector.IsZero() || s.Model.HFRepo != "" {
+		s.resolveProjectorDevice(env)
+	}
 	s.Mmap = s.Mmap && !s.directIO
 	_, noGraphs := LookupEnv(env, disableGraphsVariable)
 	s.CUDAGraphs = !noGraphs
 	_, s.UnifiedMemory = LookupEnv(env, unifiedMemoryVariable)
+}
+
+func (s *state) resolveProjectorDevice(env []string) {
+	if s.ProjectorDevice == "" {
+		s.ProjectorDevice, _ = LookupEnv(env, "MTMD_BACKEND_DEVICE")
+	}
+	if s.ProjectorDevice == "" && s.Devices != nil && s.build.help.mentions("--mmproj-device", "follows --device") {
+		s.ProjectorDevice, _, _ = strings.Cut(formatDevices(s.Devices), ",")
+	}
 }
 
 func (s *state) resolveService(env []string) {

@@ -57,9 +57,9 @@ func (l Launch) Private(socket string) (Launch, []File, error) {
 
 	l.Service.Threads = e.addThreads(have.service, l.Spec.Slots)
 
-	// The warden can filter neither a log file nor the output of a router's children.
+	// The warden filters neither a log file, nor JSON, nor the output of a router's children.
 	if l.Build.hidesPromptsAtLevel4() && !have.verbosityChosen && !have.service.LogsDisabled &&
-		have.logFile == "" && !have.service.Router {
+		have.logFile == "" && !have.jsonLog && !have.service.Router {
 		e.set("-lv", "4")
 		l.Service.RaisedVerbosity = true
 	}

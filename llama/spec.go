@@ -23,7 +23,7 @@ type Spec struct {
 	Embeddings, Warmup, Fit         bool
 	CUDAGraphs, UnifiedMemory       bool // set through the environment only
 	// HideCards keeps the server off the cards altogether: newer builds open each one, whatever -dev says.
-	// Only the warden sets it, and stored state is named by the JSON of a typed Spec.
+	// Only the warden sets it.
 	HideCards bool `json:",omitzero"`
 
 	SplitMode   SplitMode
@@ -46,6 +46,22 @@ type Spec struct {
 	KVOverrides    []KVOverride
 
 	Typed Options // what the user set, by any route
+
+	Details `json:"-"` // stored state is named by the JSON of the fields above
+}
+
+// Details are the settings that few launches have. The zero value of each is the server's default.
+type Details struct {
+	SlotLimit       int            `json:",omitzero"` // on the tokens of one slot
+	CheckpointStep  int            `json:",omitzero"` // the fewest tokens between checkpoints that last
+	ExpertCache     bytesize.Bytes `json:",omitzero"` // on the devices, for experts that are on the CPU
+	Shards          []string       `json:",omitzero"` // of the model, in other places than beside it
+	ProjectorDevice string         `json:",omitzero"`
+	ImageTokens     int            `json:",omitzero"` // the most that one image becomes
+	ImageBatch      int            `json:",omitzero"` // the most tokens of images that are encoded at once
+	DraftUBatch     int            `json:",omitzero"`
+	Lookups         []Lookup       `json:",omitzero"`
+	Unmodelled      []Unmodelled   `json:",omitzero"`
 }
 
 // AllLayers is a number of GPU layers that no model reaches.
@@ -58,19 +74,6 @@ type Source struct {
 
 // IsZero reports whether no model is named.
 func (s Source) IsZero() bool { return s == Source{} }
-
-// Draft is the setup for speculative decoding. The zero value means none.
-type Draft struct {
-	Model                         Source
-	GPULayers, Context, MaxTokens int
-	CacheK, CacheV                string
-	Devices                       []string // nil: all; empty: none
-	Overrides                     []TensorOverride
-	Types                         []string // --spec-type
-}
-
-// IsZero reports whether there is no speculative decoding.
-func (d Draft) IsZero() bool { return d.Model.IsZero() && len(d.Types) == 0 }
 
 // TensorOverride puts the tensors whose names contain a match of Pattern, an
 // ECMAScript regular expression, in a type of buffer such as "CPU" or "CUDA1".

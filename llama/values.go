@@ -12,14 +12,21 @@ import (
 	"llama-warden/llama/bytesize"
 )
 
-// errChoice marks a word that upstream does not know, though a fork might.
-var errChoice = errors.New("not one of its choices")
+// choiceError is a word that upstream does not know, though a fork or a later build might.
+type choiceError struct {
+	word    string
+	choices []string
+}
+
+func (e *choiceError) Error() string {
+	return fmt.Sprintf("%q is not one of its choices (%s)", e.word, strings.Join(e.choices, ", "))
+}
 
 func choose(value string, choices []string) (int, error) {
 	if i := slices.Index(choices, value); i >= 0 {
 		return i, nil
 	}
-	return 0, fmt.Errorf("%q is %w (%s)", value, errChoice, strings.Join(choices, ", "))
+	return 0, &choiceError{value, choices}
 }
 
 // parseInt reads as std::stoi does, up to the first non-digit: "8k" is 8.
@@ -64,7 +71,7 @@ func parseBool(value string) (bool, error) {
 	if isTruthy(value) || value == "off" || value == "disabled" || value == "false" || value == "0" {
 		return isTruthy(value), nil
 	}
-	return false, fmt.Errorf("%q is %w (on, off)", value, errChoice)
+	return false, &choiceError{value, []string{"on", "off"}}
 }
 
 func formatBool(on bool) string {
@@ -79,7 +86,7 @@ func parseSwitch(value string) (Switch, error) {
 	case value == "auto" || value == "-1":
 		return Auto, nil
 	case err != nil:
-		return Auto, fmt.Errorf("%q is %w (on, off, auto)", value, errChoice)
+		return Auto, &choiceError{value, []string{"on", "off", "auto"}}
 	case on:
 		return On, nil
 	}
@@ -132,12 +139,13 @@ func formatDevices(devices []string) string {
 	return strings.Join(devices, ",")
 }
 
-var cacheTypes = []string{"f32", "f16", "bf16", "q8_0", "q4_0", "q4_1", "iq4_nl", "q5_0", "q5_1"}
-
-// parseCacheType returns an unknown type along with its error, for a fork that has it.
-func parseCacheType(value string) (string, error) {
-	_, err := choose(value, cacheTypes)
-	return value, err
+// cacheTypes lists the types that the build can keep a KV cache in, of those that we know.
+func (b Build) cacheTypes() []string {
+	types := []string{"f32", "f16", "bf16", "q8_0", "q4_0", "q4_1", "iq4_nl", "q5_0", "q5_1"}
+	if b.help.mentions("--cache-type-k", "f8_e4m3") || b.Has(f8Cache) {
+		types = append(types, "f8_e4m3")
+	}
+	return types
 }
 
 func parseKVOverride(item string) (KVOverride, error) {

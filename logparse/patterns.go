@@ -391,6 +391,7 @@ var patterns = [...]struct {
 	// Serving, in llama-server and then in programs that embed the library.
 	{"server is listening on", Event{Kind: Ready}},
 	{"llama_server: listening on", Event{Kind: Ready}},
+	{"server_on_li: listening on", Event{Kind: Ready}},
 	{"HTTP server listening", Event{Kind: Ready}}, // "HTTP server is listening" comes before the load
 	{"all slots are idle", Event{Kind: Ready}},
 	{"server is entering sleeping state", Event{Kind: Slept}},

@@ -41,6 +41,9 @@ func NewCard(build llama.Build, major, minor int) *Card {
 
 func (c *Card) fastF16() bool { return c.capability >= pascal && c.capability != pascalDP }
 
+// ReducesInPairs reports whether ggml's own all-reduce, for two cards, runs on this one.
+func (c *Card) ReducesInPairs() bool { return c.capability >= volta }
+
 // Supports reports whether the card has a kernel for t.
 func (c *Card) Supports(t *ggml.Tensor) bool {
 	switch t.Op {

@@ -16,6 +16,7 @@ func (c *Card) HasFlashKernel(typeK, typeV gguf.Type, key, value, group int64) b
 		typeV = gguf.F16
 	}
 	switch {
+	case typeK == gguf.F8 || typeV == gguf.F8: // its kernels have not been read
 	case typeK != typeV:
 		return false
 	case typeK == gguf.F16, typeK == gguf.Q8_0, typeK == gguf.Q4_0:

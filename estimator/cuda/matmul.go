@@ -8,7 +8,8 @@ import (
 
 // The largest batches for which ggml prefers a kernel of its own to cuBLAS.
 const (
-	smallBatch      = 16 // any type
+	smallBatch      = 16 // of floats
+	smallQuantBatch = 8
 	voltaQuantBatch = 63
 )
 
@@ -19,7 +20,7 @@ func (c *Card) multipliesQuantized(t gguf.Type, columns int64) bool {
 	switch {
 	case !t.Quantized():
 		return false
-	case columns <= smallBatch:
+	case columns <= smallQuantBatch:
 		return true
 	case t == gguf.IQ1M || c.capability < pascalDP:
 		return false
@@ -32,7 +33,7 @@ func (c *Card) mulMat(t *ggml.Tensor, op *operation) {
 	switch columns := b.Shape[1]; {
 	case c.multipliesQuantized(a.Type, columns):
 		c.quantizedProduct(b.Shape[0], b.Shape.Rows(), ceilDiv(a.Shape[1], quantTile)*ceilDiv(columns, quantTile)*b.Shape[2]*b.Shape[3], op)
-	case columns > smallBatch:
+	case columns > smallBatch || a.Type.Quantized():
 		c.cuBLASProduct(t, op)
 	}
 }

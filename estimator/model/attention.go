@@ -15,8 +15,9 @@ const (
 
 // cacheInputs are what the host tells the blocks that share a kind of cache.
 type cacheInputs struct {
-	cells, streams           int64
-	mask, keyRows, valueRows *ggml.Tensor
+	cells, streams             int64
+	mask, keyRows, valueRows   *ggml.Tensor
+	keyRotation, valueRotation *ggml.Tensor // nil if they are stored as they are
 }
 
 func (t *tracer) cacheInputs() *cacheInputs {
@@ -43,6 +44,7 @@ func (t *tracer) cacheInputs() *cacheInputs {
 		in.mask = t.g.Cast(in.mask, gguf.F16)
 	}
 	in.keyRows, in.valueRows = t.g.Input(gguf.I64, ggml.Dims(t.tokens)), t.g.Input(gguf.I64, ggml.Dims(t.tokens))
+	in.keyRotation, in.valueRotation = t.rotation(t.TypeK, t.block.key&-t.block.key), t.rotation(t.TypeV, rotationUnit)
 	if t.transposed {
 		in.valueRows.Shape[0] *= t.widestValue // every element goes to a row of its own
 	}
@@ -156,7 +158,7 @@ func (t *tracer) latentAttention(x *ggml.Tensor) *ggml.Tensor {
 // attend caches the new keys and values, if there are any, and attends to the whole cache.
 func (t *tracer) attend(q, k, v *ggml.Tensor) *ggml.Tensor {
 	g, in := t.g, t.cacheInputs()
-	q, k, v = t.rotated(q, t.TypeK), t.rotated(k, t.TypeK), t.rotated(v, t.TypeV)
+	q, k, v = t.rotated(q, in.keyRotation), t.rotated(k, in.keyRotation), t.rotated(v, in.valueRotation)
 	g.Expand(q)
 	if t.build.Has(llama.ValuesBeforeKeys) && !t.slides && !t.arch.has(encoder) {
 		g.Expand(v)
@@ -177,15 +179,23 @@ func (t *tracer) attend(q, k, v *ggml.Tensor) *ggml.Tensor {
 		y = t.plainAttention(q, k, v, in.mask)
 	}
 	g.Expand(y)
-	return t.rotated(y, t.TypeV)
+	return t.rotated(y, in.valueRotation)
 }
 
-// rotated spreads the outliers of a head before it is stored as a quantized type, or undoes that.
-func (t *tracer) rotated(x *ggml.Tensor, stored gguf.Type) *ggml.Tensor {
-	if x == nil || !stored.Quantized() || t.keysOnly || t.arch.has(encoder) || t.block.key%rotationUnit != 0 || !t.build.Has(llama.QuantizedKVRotated) {
+// rotation is the matrix that spreads the outliers of a head before it is stored as a quantized type, if there is one.
+// A device keeps its copy from the first block to the last, which divides its buffer.
+func (t *tracer) rotation(stored gguf.Type, side int64) *ggml.Tensor {
+	if !stored.Quantized() || t.keysOnly || t.arch.has(encoder) || t.block.key%rotationUnit != 0 || !t.build.Has(llama.QuantizedKVRotated) {
+		return nil
+	}
+	return t.g.Input(gguf.F32, ggml.Dims(side, side))
+}
+
+func (t *tracer) rotated(x, rotation *ggml.Tensor) *ggml.Tensor {
+	if x == nil || rotation == nil {
 		return x
 	}
-	return t.g.Reshape(t.g.Copy(x), x.Shape[:]...)
+	return t.g.Reshape(t.g.Apply(ggml.Fresh, x.Shape, rotation, x), x.Shape[:]...)
 }
 
 // cached stores k and v, and returns views of the cells in use: rows of one head, for each cell.

@@ -32,10 +32,14 @@ func (c *Context) Reservation(outputs int64) Batch {
 
 // SlotTokens is the longest sequence that the server lets one slot hold.
 func (c *Context) SlotTokens() int64 {
-	if c.TrainContext > 0 && c.build.Has(llama.SlotCappedAtTraining) {
-		return min(c.SlotCells, c.TrainContext)
+	tokens := c.SlotCells
+	if c.slotLimit > 0 {
+		tokens = min(tokens, c.slotLimit)
 	}
-	return c.SlotCells
+	if c.TrainContext > 0 && c.build.Has(llama.SlotCappedAtTraining) {
+		return min(tokens, c.TrainContext)
+	}
+	return tokens
 }
 
 // Prompt is the last full batch when that many slots read prompts of the greatest length together,
@@ -60,9 +64,12 @@ func (c *Context) Prompt(slots, depth int64) Batch {
 // HeldBack is by how many tokens the last batch of the longest prompt usually falls short: the prompt
 // leaves room for an answer, and its end may wait for a checkpoint.
 func (c *Context) HeldBack() int64 {
-	const answer = 8
+	const answer, checkpoint = 8, 64
 	if c.slides || c.Recurrent() {
-		return CheckpointSpacing
+		return checkpoint
 	}
 	return answer
 }
+
+// LargestSum is the number of elements in the largest result that devices compute a part of each, and then add up.
+func (c *Context) LargestSum() int64 { return c.width * c.MicroBatch }

@@ -24,14 +24,12 @@ type Context struct {
 	MicroBatch          int64
 	TypeK, TypeV        gguf.Type
 	cells, windowCells  int64 // of one stream
+	slotLimit           int64
 	snapshots           int64 // recurrent states for each slot
 	transposed          bool  // values are stored for attention without flash
 	rewinds             bool  // sliding blocks keep every cell, so they need no checkpoints
 	offload, embeddings bool
 }
-
-// CheckpointSpacing is the fewest tokens between two checkpoints of a slot.
-const CheckpointSpacing = 64
 
 // CellPadding is the unit in which a KV cache is sized and filled.
 const CellPadding = 256
@@ -41,7 +39,7 @@ func (m *Model) NewContext(spec llama.Spec) *Context {
 	c := &Context{Model: m, Slots: int64(max(spec.Slots, 1)), snapshots: 1, offload: spec.KVOffload}
 	c.TypeK, c.TypeV = cacheType(spec.CacheK), cacheType(spec.CacheV)
 	c.transposed = spec.FlashAttn == llama.Off || !m.AllowsFlash()
-	c.embeddings = spec.Embeddings
+	c.embeddings, c.slotLimit = spec.Embeddings, int64(spec.SlotLimit)
 	c.FusedDelta = m.build.Has(llama.FusedDeltaNet) && slices.ContainsFunc(m.blocks, func(b block) bool { return b.mixer == deltaNet })
 	c.Total = int64(spec.Context)
 	if c.Total <= 0 {

@@ -250,6 +250,9 @@ func (m *Model) Accessory() string {
 	return ""
 }
 
+// FirstBuild is the first upstream build that loads the architecture, or 0 if that is unknown.
+func (m *Model) FirstBuild() int { return int(m.arch.since) }
+
 // Blocks is the number of blocks that llama.cpp spreads over the devices.
 func (m *Model) Blocks() int { return len(m.blocks) }
 

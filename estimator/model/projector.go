@@ -45,7 +45,7 @@ type Encoder struct {
 }
 
 // LoadProjector finds the encoders in a projector file.
-func LoadProjector(file *gguf.File, build llama.Build) []*Encoder {
+func LoadProjector(file *gguf.File, asked llama.Details, build llama.Build) []*Encoder {
 	var encoders []*Encoder
 	for _, medium := range []string{"vision", "audio"} {
 		m := &Model{Architecture: "clip." + medium, meta: file.Metadata, build: build, layerNorm: true, global: parts{}}
@@ -61,14 +61,14 @@ func LoadProjector(file *gguf.File, build llama.Build) []*Encoder {
 		e := &Encoder{model: m, Reserved: audioPositions, Largest: audioPositions, heads: max(m.number("attention.head_count", 1), 1)}
 		e.Head = Head{m.width / e.heads, m.width / e.heads, 1}
 		if medium == "vision" {
-			e.sizeImages(cmp.Or(m.meta.Text("clip.projector_type"), m.meta.Text("clip.vision.projector_type")))
+			e.sizeImages(cmp.Or(m.meta.Text("clip.projector_type"), m.meta.Text("clip.vision.projector_type")), asked)
 		}
 		encoders = append(encoders, e)
 	}
 	return encoders
 }
 
-func (e *Encoder) sizeImages(kind string) {
+func (e *Encoder) sizeImages(kind string, asked llama.Details) {
 	const colours, earlySide, earlyLimit = 3, 8, 1024
 	m := e.model
 	budget, known := imageBudgets[kind]
@@ -78,7 +78,7 @@ func (e *Encoder) sizeImages(kind string) {
 	case budget.limit == 0:
 		e.Reserved, e.Largest = side*side, side*side
 	case m.build.Has(llama.ProjectorWarmupTokens):
-		e.Reserved, e.Largest = budget.reserved*merge*merge, budget.limit*merge*merge
+		e.Reserved, e.Largest = budget.reserved*merge*merge, cmp.Or(min(int64(max(asked.ImageTokens, 0)), maxNumber), budget.limit)*merge*merge
 	default:
 		e.Reserved, e.Largest = earlySide*earlySide, (earlyLimit/patch)*(earlyLimit/patch)
 	}

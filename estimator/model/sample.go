@@ -93,12 +93,13 @@ func (c *Context) Sample() []int {
 	return chosen
 }
 
-func lcm(a, b int) int {
-	multiple := a
-	for multiple%b != 0 {
-		multiple += a
+func lcm[T int | int64](a, b T) T {
+	a, b = max(a, 1), max(b, 1)
+	divisor, rest := a, b
+	for rest != 0 {
+		divisor, rest = rest, divisor%rest
 	}
-	return multiple
+	return a / divisor * b
 }
 
 // Distinct chooses one of each kind of block in each place, and the last block, which sees fewer tokens.

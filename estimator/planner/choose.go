@@ -31,7 +31,7 @@ func (s solver) choose() (candidate, bool) {
 // chooseFor gives up an unset context first, as the server's own --fit does, then experts, then
 // layers. Whatever that placement leaves over goes back into the context.
 func (s solver) chooseFor(typed candidate) (candidate, bool) {
-	if s.lenientHost {
+	if s.lenientHost || len(typed.spec.Unmodelled) > 0 && typed.guessed() && !s.fits(s.place(typed.spec)) {
 		typed = s.modest(typed) // memory that may not be there is no place for a large context
 	}
 	modest := s.modest(typed)

@@ -131,9 +131,9 @@ func (s solver) observe() Plan {
 	return p
 }
 
-// fitMayChoose reports whether the server's --fit is on and has something left to decide.
+// fitMayChoose reports whether the server's --fit is on and has something left to decide. It knows no -sm tensor.
 func (s solver) fitMayChoose() bool {
-	return s.Launch.Spec.Fit && (!s.typed(llama.Context) || !s.typed(llama.GPULayers|llama.TensorSplit|llama.Overrides))
+	return s.Launch.Spec.Fit && s.Launch.Spec.SplitMode != llama.SplitTensor && (!s.typed(llama.Context) || !s.typed(llama.GPULayers|llama.TensorSplit|llama.Overrides))
 }
 
 // fitKnowsBetter reports whether to leave the choices to the server, which sees real sizes.

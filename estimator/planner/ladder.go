@@ -77,7 +77,11 @@ var ladder = []rung{
 			return when(!d.from.spec.Draft.IsZero(), func(s *llama.Spec) { s.Draft = llama.Draft{} })
 		},
 		adjustment: func(from, to candidate) Adjustment {
-			return switched("draft model", !from.spec.Draft.IsZero(), !to.spec.Draft.IsZero(), "generation is slower", "speed: no speculative decoding")
+			what := "draft model"
+			if from.spec.Draft.Model.IsZero() {
+				what = "speculative decoding"
+			}
+			return switched(what, !from.spec.Draft.IsZero(), !to.spec.Draft.IsZero(), "generation is slower", "speed: no speculative decoding")
 		},
 	},
 	{

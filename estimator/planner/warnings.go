@@ -72,7 +72,7 @@ func (s solver) deviceWarnings(c candidate) []string {
 			case !u.Device.Certain:
 				why = "its memory can be overcommitted"
 			case -spare <= u.Unlikely:
-				why = "only some workloads need that much, such as large images or many prompts at once"
+				why = "only some workloads need that much, such as large images, drafts or many prompts at once"
 			}
 			found = append(found, fmt.Sprintf("%s needs %s and has %s; launching because %s", u.Device.Name, available-spare, available, why))
 		case spare < s.Policy.Margin && u.Layers > 0:

@@ -23,6 +23,8 @@ const (
 	TQ1_0 Type = 34
 	TQ2_0 Type = 35
 	MXFP4 Type = 39
+	// F8 is a type of cache. Forks give ggml's number for it, 43, to other types, so in a file that stays unknown.
+	F8 Type = 255
 )
 
 // A block is the smallest run of elements that a type stores.
@@ -44,6 +46,7 @@ var blocks = [...]block{
 	IQ4NL: {"iq4_nl", 32, 18}, 23: {"iq4_xs", 256, 136},
 	TQ1_0: {"tq1_0", 256, 54}, TQ2_0: {"tq2_0", 256, 66},
 	MXFP4: {"mxfp4", 32, 17}, 40: {"nvfp4", 64, 36}, 41: {"q1_0", 128, 18}, 42: {"q2_0", 64, 18},
+	F8: {"f8_e4m3", 1, 1},
 }
 
 // ParseType finds a type by ggml's name for it, such as "q8_0".
@@ -61,6 +64,14 @@ func (t Type) Known() bool { return int(t) < len(blocks) && blocks[t].elements >
 
 // Quantized reports whether t stores elements in blocks. An unknown type is taken to.
 func (t Type) Quantized() bool { return !t.Known() || blocks[t].elements > 1 }
+
+// BlockElements is the smallest run of elements that t stores.
+func (t Type) BlockElements() int64 {
+	if !t.Known() {
+		return 1
+	}
+	return blocks[t].elements
+}
 
 // Bytes is the size of that many elements, or 0 for an unknown type.
 func (t Type) Bytes(elements int64) int64 {

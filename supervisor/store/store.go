@@ -67,6 +67,9 @@ func For(dir string, launch llama.Launch, files estimator.Files, devices []estim
 	for _, file := range files.All() {
 		stamps = append(stamps, file.Stamp())
 	}
+	if details, _ := json.Marshal(launch.Spec.Details); string(details) != "{}" {
+		stamps = append(stamps, string(details))
+	}
 	return File{filepath.Join(dir, fmt.Sprintf("launch-%x.json", key.Sum(nil)[:12])), diskcache.Key(stamps...)}
 }
 

@@ -76,6 +76,9 @@ func dryRunLaunch(l llama.Launch, modelPath string) (llama.Spec, []string, error
 			args = append(args, "--override-kv", o.Key+"="+o.Type+":"+o.Value)
 		}
 	}
+	for _, u := range spec.Unmodelled { // one that is the server's own makes the dry run fail, as it should
+		args = append(append(args, u.Flag), u.Values...)
+	}
 	base, err := llama.Parse(l.Build, args, nil)
 	if err != nil {
 		return llama.Spec{}, nil, err

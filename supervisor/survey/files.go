@@ -28,6 +28,9 @@ var ErrBeingWritten = errors.New("still being written")
 // It returns a known header in place of reading one again that has not changed.
 func Files(l llama.Launch, known ...*gguf.File) (files estimator.Files, err error) {
 	spec, cache := l.Spec, downloads{build: l.Build, env: l.Env}
+	if len(spec.Shards) > 0 {
+		return estimator.Files{}, errors.New("the shards that --shard names are not read")
+	}
 	model := cache.locate(spec.Model)
 	if files.Model, err = model.read("model", known); err != nil {
 		return estimator.Files{}, err
