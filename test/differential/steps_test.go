@@ -86,8 +86,14 @@ var steps = []step{
 		return c.read(finished)
 	}},
 	{"a half-closed client", func(x *side) int {
-		c := x.send(x.post("/completion", completion(2, false)))
+		c := x.send("")
 		if tcp, ok := c.Conn.(*net.TCPConn); ok {
+			// The request and its end arrive together. Otherwise a server that is quick enough never sees the end.
+			raw, err := tcp.SyscallConn()
+			require.NoError(x.t, err)
+			require.NoError(x.t, raw.Control(func(fd uintptr) { err = syscall.SetsockoptInt(int(fd), syscall.IPPROTO_TCP, syscall.TCP_CORK, 1) }))
+			require.NoError(x.t, err)
+			c.write(x.post("/completion", completion(2, false)))
 			_ = tcp.CloseWrite()
 		}
 		return c.read(finished)
