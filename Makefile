@@ -10,6 +10,7 @@ NFPM          ?= go tool -modfile=tools/go.mod nfpm
 FUZZTIME      ?= 30s
 FAULTS        ?= 500
 SCENARIOS     ?= 500
+LAUNCHES      ?= 45
 SEED          ?= 1
 
 # go-nvml wraps calls that NVIDIA has deprecated, and would warn of each.
@@ -19,9 +20,9 @@ export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
 GO_BUILD = go build -trimpath -ldflags '-s -w -X main.version=$(VERSION) -extldflags=-Wl,-z,lazy'
 # Checks that are too slow for `make test` stand behind build tags. They fail without the rig.
 SLOW_TEST = WARDEN_REQUIRE_RIG=1 go test -v -count=1 -timeout 0
-SLOW_TAGS = accuracy,bench,deploy
+SLOW_TAGS = accuracy,bench,deploy,upstream
 
-.PHONY: build install uninstall dist clean help rig demo test lint fuzz accuracy bench soak differential gpu-check \
+.PHONY: build install uninstall dist clean help rig demo test lint fuzz accuracy bench soak differential upstream-check gpu-check \
 	deploy-check systemd-check container-check prometheus-check install-check
 
 ##@ Build
@@ -111,6 +112,15 @@ soak: rig ## Serve through FAULTS injected faults, in an order set by SEED
 
 differential: rig ## Play SCENARIOS on the bare server and the warden, from SEED on, and fail where bare wins
 	$(SLOW_TEST) ./test/differential -args -scenarios $(SCENARIOS) -seed $(SEED)
+
+upstream-check: export WARDEN_TEST_SERVER = $(abspath $(SERVER))
+upstream-check: rig ## Report what SERVER, any llama-server, has or does that the warden does not know
+	@test -x '$(SERVER)' || { echo 'name a llama-server: make upstream-check SERVER=path' >&2; exit 2; }
+	failed=0; \
+	$(SLOW_TEST) -tags upstream ./test/upstream -args -models '$(abspath $(MODELS))' || failed=1; \
+	$(SLOW_TEST) ./test/accuracy -run Drawn -args -launches $(LAUNCHES) -seed $(SEED) || failed=1; \
+	$(SLOW_TEST) ./test/parity || failed=1; \
+	exit $$failed
 
 gpu-check: build ## Check a real NVIDIA card; SERVER, MODEL and FLAGS add predicted against observed peak
 	go test -c -o bin/gpu-check ./test/gpucheck

@@ -31,21 +31,35 @@ type calibration struct {
 
 type comparison struct{ got, want Buffers }
 
-// Calibrated returns an estimator whose uncertain terms follow a measurement on the same devices.
-func (e *Estimator) Calibrated(m Measured, devices []Device) *Estimator {
+// AsMeasured predicts what a measurement on these devices shows.
+func (e *Estimator) AsMeasured(m Measured, devices []Device) []Buffers {
+	var predicted []Buffers
+	for _, a := range e.measuredTally(m, devices).accounts {
+		predicted = append(predicted, a.buffers())
+	}
+	return predicted
+}
+
+func (e *Estimator) measuredTally(m Measured, devices []Device) *tally {
 	measurer := *e
 	if m.Source == DryRun {
 		measurer.projector = nil
 	}
-	t := measurer.tally(m.Spec, devices, options{depth: 1, allLogits: m.Source == DryRun})
+	return measurer.tally(m.Spec, devices, options{depth: 1, allLogits: m.Source == DryRun})
+}
+
+func (a *account) buffers() Buffers { return Buffers{a.Device.Name, a.Model, a.KV, a.Compute} }
+
+// Calibrated returns an estimator whose uncertain terms follow a measurement on the same devices.
+func (e *Estimator) Calibrated(m Measured, devices []Device) *Estimator {
 	c := &calibration{source: m.Source, spec: m.Spec, devices: map[string]comparison{}}
 	var measured, predicted Buffers
-	for _, a := range t.accounts {
+	for _, a := range e.measuredTally(m, devices).accounts {
 		i := slices.IndexFunc(m.Devices, func(b Buffers) bool { return b.Device == a.Device.Name })
 		if i < 0 {
 			continue
 		}
-		got, want := m.Devices[i], Buffers{Model: a.Model, KV: a.KV, Compute: a.Compute}
+		got, want := m.Devices[i], a.buffers()
 		got.Model += a.projector
 		c.devices[got.Device] = comparison{got, want}
 		measured, predicted = measured.plus(got), predicted.plus(want)

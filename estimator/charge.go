@@ -124,7 +124,7 @@ func (r *run) chargeCompute(s ggml.Scheduler, outputs int64) {
 	reserved := r.Reserve(s, reservation, blocks)
 	served := reserved
 	// A graph of another form is allocated afresh, and its holes can add up to more.
-	if reservation.Unpinned || r.Recurrent() || !r.Pinned || r.overridden() {
+	if reservation.Unpinned || r.Recurrent() || !r.Pinned || r.overridden() || r.PicksBlocks() {
 		served = r.Reserve(s, r.Prompt(1, math.MaxInt32), blocks)
 	}
 	for i, a := range r.accounts {

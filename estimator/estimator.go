@@ -80,12 +80,16 @@ func (e *Estimator) Model() Model {
 func (e *Estimator) Estimate(spec llama.Spec, devices []Device) Footprint {
 	t := e.tally(spec, devices, options{depth: math.MaxInt32})
 	f := e.calibration.apply(t.footprint(), spec, t.doubted)
-	if t.retriesUnpipelined() {
-		// Peak stays as it is, so that no plan relies on the retry, but it is no reason to refuse.
-		t = e.tally(spec, devices, options{depth: math.MaxInt32, unpipelined: true})
-		for i, u := range t.footprint().Devices {
-			f.Devices[i].Certain = min(f.Devices[i].Certain, u.Certain)
-		}
+	if !t.retriesUnpipelined(0) {
+		return f
+	}
+	retried := e.tally(spec, devices, options{depth: math.MaxInt32, unpipelined: true})
+	if t.retriesForSure(spec) {
+		return e.calibration.apply(retried.footprint(), spec, retried.doubted)
+	}
+	// Peak stays as it is, so that no choice relies on the retry, but it is no reason to refuse.
+	for i, u := range retried.footprint().Devices {
+		f.Devices[i].Certain = min(f.Devices[i].Certain, u.Certain)
 	}
 	return f
 }

@@ -71,6 +71,9 @@ func (t *tally) place(m *loaded, spec llama.Spec, predicting bool) *run {
 	if !m.Known {
 		t.doubt(caches|compute, fmt.Sprintf("the estimator does not know the architecture %q, and goes by its tensors", m.Architecture))
 	}
+	if m.Outdated() {
+		t.doubt(caches|compute, fmt.Sprintf("the estimator knows the architecture %q only as later builds compute it", m.Architecture))
+	}
 	if first := m.FirstBuild(); t.build.Last < first {
 		// A fork may have it all the same, so the server is left to refuse.
 		t.doubt(weights|caches|compute, fmt.Sprintf("this build of llama.cpp is too old to load the architecture %q, which came with b%d", m.Architecture, first))

@@ -92,11 +92,17 @@ func (a *account) static() bytesize.Bytes {
 	return a.Device.contextCost() + a.Model + a.KV + a.Compute + a.rounding
 }
 
-// retriesUnpipelined reports whether the server would fail to allocate its pipeline copies and go on without.
-func (t *tally) retriesUnpipelined() bool {
+// retriesUnpipelined reports whether the server would fail to allocate its pipeline copies and go on without,
+// even with that much more room.
+func (t *tally) retriesUnpipelined(more bytesize.Bytes) bool {
 	return t.pipelined && t.build.Has(llama.PipelineRetry) &&
-		slices.ContainsFunc(t.accounts, func(a *account) bool { return a.static() > a.Device.Free }) &&
+		slices.ContainsFunc(t.accounts, func(a *account) bool { return a.static() > a.Device.Free+more }) &&
 		!slices.ContainsFunc(t.accounts, func(a *account) bool { return a.static()-a.Compute > a.Device.Free })
+}
+
+// retriesForSure reports whether a typed context leads to the retry, though the estimate be somewhat off.
+func (t *tally) retriesForSure(spec llama.Spec) bool {
+	return spec.Typed.Has(llama.Context) && t.doubted == 0 && t.retriesUnpipelined(bytesize.GiB)
 }
 
 func (t *tally) footprint() Footprint {

@@ -17,10 +17,10 @@ import (
 
 func identified(t testing.TB, name rig.Build) Build {
 	t.Helper()
-	ask := func(flag string) string {
-		return rig.Run(t, rig.NewSim(t, rig.RTX3060).Env(), rig.Server(t, name), flag).Output()
+	ask := func(flag string) *rig.Process {
+		return rig.Run(t, rig.NewSim(t, rig.RTX3060).Env(), rig.Server(t, name), flag)
 	}
-	b := Identify(ask("--help"), ask("--version"))
+	b := Identify(ask("--help").Stdout(), ask("--version").Output())
 	b.Path = rig.Server(t, name)
 	return b
 }
@@ -152,4 +152,13 @@ func FuzzHelp(f *testing.F) {
 			require.Equal(t, l.Args, l.With(l.Spec).Args)
 		}
 	})
+}
+
+func TestThePackagedBuildsHaveNothingUnknown(t *testing.T) {
+	for _, name := range []rig.Build{rig.CUDA6800, rig.CUDA7880, rig.CPU9222} {
+		b := identified(t, name)
+		assert.Empty(t, b.UnknownFlags(), name)
+		assert.Empty(t, b.UnknownValues(), name)
+		assert.False(t, b.Newer(), name)
+	}
 }

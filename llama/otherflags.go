@@ -7,7 +7,7 @@ import (
 
 // otherFlags are those that are known to move little or no memory, by the number of values that they take.
 var otherFlags = sync.OnceValue(func() [][]string {
-	return [][]string{strings.Fields(otherSwitches), strings.Fields(otherSettings), {"--control-vector-layer-range"}}
+	return [][]string{strings.Fields(otherSwitches), strings.Fields(otherSettings), {"--control-vector-layer-range", "--spec-replace"}}
 })
 
 const otherSwitches = `
@@ -20,7 +20,7 @@ const otherSwitches = `
 	--no-cors-credentials --no-escape --no-jinja --no-log-prefix --no-log-timestamps --no-models-autoload --no-perf
 	--no-prefill-assistant --no-reasoning-preserve --no-skip-chat-parsing --no-spec-draft-backend-sampling --no-ui
 	--no-webui -nocb --offline --perf --prefill-assistant --props --reasoning-preserve --skip-chat-parsing -sp
-	--spec-default --spec-draft-backend-sampling --special --spm-infill --ui --usage --version
+	--spec-default --spec-draft-backend-sampling --special --spm-infill --tts-use-guide-tokens --ui --usage --verbose-prompt --version
 	--vision-gemma-12b-default --vision-gemma-4b-default --webui`
 
 const otherSettings = `
@@ -48,4 +48,5 @@ const otherSettings = `
 	--timeout -to --tools-runtime --top-k --top-n-sigma --top-nsigma --top-p --tts-lang --tts-voice --typical
 	--typical-p --ui-config --video-ffmpeg-dir --video-fps --video-timestamp-interval --webui-config
 	--xtc-probability --xtc-threshold --yarn-attn-factor --yarn-beta-fast --yarn-beta-slow --yarn-ext-factor
-	--yarn-orig-ctx`
+	--yarn-orig-ctx
+	--checkpoint-every-n-tokens -cpent --hf-file-v -hffv --hf-repo-v -hfrv -hfv --model-vocoder -mv --spec-ngram-check-rate`

@@ -72,6 +72,9 @@ func (p *Pool) Run(c *Card, t *ggml.Tensor) {
 		c.flashAttention(t, &op)
 	case ggml.Scan:
 		c.scan(t, &op)
+	case ggml.TopK:
+		const chunk = 64 << 20 // rows are sorted this many bytes at a time, with their indexes and the result
+		op.take(3*min(t.Source(0).Bytes(), chunk), 0)
 	default:
 		op.cuBLAS = true
 	}

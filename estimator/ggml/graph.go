@@ -132,6 +132,15 @@ func (g *Graph) Store(into, value, rows *Tensor) {
 	g.Expand(t)
 }
 
+// Update writes into a, which is computed, and returns it as it is afterwards. The operands are computed in their order.
+func (g *Graph) Update(a *Tensor, operands ...*Tensor) *Tensor {
+	t := g.alias(store, a.Shape, a)
+	for _, operand := range operands {
+		t.read(operand)
+	}
+	return t
+}
+
 // Map is an element-wise operation, or another that can overwrite its operand: rms_norm or soft_max.
 func (g *Graph) Map(a *Tensor, others ...*Tensor) *Tensor {
 	t := g.Apply(inPlace, a.Shape, a)
@@ -154,9 +163,9 @@ func (g *Graph) Copy(a *Tensor, others ...*Tensor) *Tensor {
 	return t
 }
 
-// Cast copies a as another type.
-func (g *Graph) Cast(a *Tensor, kind gguf.Type) *Tensor {
-	t := g.Copy(a)
+// Cast copies a as a given type, and may combine it with others on the way.
+func (g *Graph) Cast(a *Tensor, kind gguf.Type, others ...*Tensor) *Tensor {
+	t := g.Copy(a, others...)
 	t.Type = kind
 	return t
 }

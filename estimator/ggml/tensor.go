@@ -48,6 +48,7 @@ const (
 	FlashAttn
 	Scan  // a state-space layer's recurrence
 	Solve // a triangular system
+	TopK
 )
 
 // maxSources is the number of operands that Scan has.

@@ -84,7 +84,7 @@ func (t *tracer) attention(x *ggml.Tensor) *ggml.Tensor {
 	if b.cache != t.layer {
 		k, v = nil, nil
 	}
-	y := t.attend(q, k, v)
+	y := t.attend(x, q, k, v)
 	if gate != nil {
 		y = g.Map(y, g.Map(gate))
 	}
@@ -132,7 +132,11 @@ func (t *tracer) hostFrequencies() *ggml.Tensor {
 func (t *tracer) latentAttention(x *ggml.Tensor) *ggml.Tensor {
 	g, heads := t.g, t.block.heads
 	rank, rotary := t.number("attention.kv_lora_rank", 0), t.number("rope.dimension_count", 0)
-	q := t.linear("attn_q_b", t.norm("attn_q_a_norm", t.linear("attn_q_a", t.linear("attn_q", x))))
+	lowRank := t.norm("attn_q_a_norm", t.linear("attn_q_a", t.linear("attn_q", x)))
+	if t.block.indexes {
+		t.chooseCells(x, lowRank)
+	}
+	q := t.linear("attn_q_b", lowRank)
 	plain := max(q.Shape[0]/heads-rotary, 0)
 	qRotated := g.Rope(g.View(q, rotary, heads, t.tokens), t.positions, nil)
 
@@ -152,12 +156,16 @@ func (t *tracer) latentAttention(x *ggml.Tensor) *ggml.Tensor {
 		v = g.Copy(g.View(expanded, t.block.value, heads, t.tokens))
 		k = g.Concat(g.View(expanded, plain, heads, t.tokens), g.Apply(ggml.Fresh, qRotated.Shape, kRotated), 0)
 	}
-	return t.linear("attn_output", t.attend(q, k, v))
+	return t.linear("attn_output", t.attend(x, q, k, v))
 }
 
 // attend caches the new keys and values, if there are any, and attends to the whole cache.
-func (t *tracer) attend(q, k, v *ggml.Tensor) *ggml.Tensor {
+func (t *tracer) attend(x, q, k, v *ggml.Tensor) *ggml.Tensor {
 	g, in := t.g, t.cacheInputs()
+	var indexQuery, indexKeys *ggml.Tensor
+	if t.block.indexes && t.PicksBlocks() {
+		indexQuery, indexKeys = t.blockIndexer(x)
+	}
 	q, k, v = t.rotated(q, in.keyRotation), t.rotated(k, in.keyRotation), t.rotated(v, in.valueRotation)
 	g.Expand(q)
 	if t.build.Has(llama.ValuesBeforeKeys) && !t.slides && !t.arch.has(encoder) {
@@ -173,10 +181,17 @@ func (t *tracer) attend(q, k, v *ggml.Tensor) *ggml.Tensor {
 
 	q = g.View(q, q.Shape[0], t.tokens/in.streams, q.Shape[1], in.streams)
 	var y *ggml.Tensor
-	if t.Flash {
-		y = t.flashAttention(q, k, v, in.mask)
-	} else {
-		y = t.plainAttention(q, k, v, in.mask)
+	mask := in.mask
+	if t.index.chosen != nil {
+		mask = t.maskOfChosen(mask)
+	}
+	switch {
+	case indexKeys != nil:
+		y = t.attendToBlocks(q, k, v, indexQuery, indexKeys)
+	case t.Flash:
+		y = t.flashAttention(q, k, v, mask)
+	default:
+		y = t.plainAttention(q, k, v, mask)
 	}
 	g.Expand(y)
 	return t.rotated(y, in.valueRotation)
@@ -237,7 +252,7 @@ func (t *tracer) flashAttention(q, k, v, mask *ggml.Tensor) *ggml.Tensor {
 		y = t.linear("attn_v_b", g.View(y, y.Shape[0], y.Shape[2], y.Shape[1], y.Shape[3]))
 		y = g.Copy(g.View(y, y.Shape[0], y.Shape[2], y.Shape[1], y.Shape[3]))
 	}
-	return g.Reshape(y, y.Shape[0]*y.Shape[1], t.tokens)
+	return g.Reshape(y, y.Shape[0]*y.Shape[1], y.Shape[2]*y.Shape[3])
 }
 
 func (t *tracer) plainAttention(q, k, v, mask *ggml.Tensor) *ggml.Tensor {

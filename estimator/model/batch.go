@@ -12,13 +12,14 @@ type Batch struct {
 	Outputs   int64 // tokens whose logits are wanted
 	Depth     int64 // cells in use in the fullest stream
 	Idle      int64 // recurrent states that are copied along, although their slots are not in the batch
+	Reserving bool  // the cells are counted as full, but hold no positions
 	Unpinned  bool  // the scheduler is not told where norms run
 }
 
 // Reservation is the batch for which llama.cpp sizes its compute buffers at start-up,
 // if the server never asks for more than that many outputs.
 func (c *Context) Reservation(outputs int64) Batch {
-	b := Batch{Sequences: c.Slots, Outputs: c.MicroBatch, Depth: c.cells}
+	b := Batch{Sequences: c.Slots, Outputs: c.MicroBatch, Depth: c.cells, Reserving: true}
 	b.Unpinned = !c.build.Has(llama.ReservationPinned)
 	if !c.build.Has(llama.ReservesEverySlot) {
 		b.Sequences, b.Idle = c.Streams, c.Slots-c.Streams

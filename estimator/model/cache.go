@@ -2,7 +2,6 @@ package model
 
 import (
 	"fmt"
-	"slices"
 
 	"llama-warden/estimator/ggml"
 	"llama-warden/llama"
@@ -40,7 +39,7 @@ func (m *Model) NewContext(spec llama.Spec) *Context {
 	c.TypeK, c.TypeV = cacheType(spec.CacheK), cacheType(spec.CacheV)
 	c.transposed = spec.FlashAttn == llama.Off || !m.AllowsFlash()
 	c.embeddings, c.slotLimit = spec.Embeddings, int64(spec.SlotLimit)
-	c.FusedDelta = m.build.Has(llama.FusedDeltaNet) && slices.ContainsFunc(m.blocks, func(b block) bool { return b.mixer == deltaNet })
+	c.FusedDelta = m.build.Has(llama.FusedDeltaNet) && (m.mixes(deltaNet) || m.mixes(kimiDelta))
 	c.Total = int64(spec.Context)
 	if c.Total <= 0 {
 		c.Total = max(m.TrainContext, 1)
@@ -141,6 +140,9 @@ func (c *Context) Cache(i int) (cache Cache) {
 		cache.Window = c.cellBytes(b) * c.windowCells * c.Streams
 	default:
 		cache.Full = c.cellBytes(b) * c.cells * c.Streams
+	}
+	if b.indexes {
+		cache.Full += c.indexCellBytes(b) * c.cells * c.Streams
 	}
 	return cache
 }

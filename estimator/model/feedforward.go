@@ -17,7 +17,8 @@ func (t *tracer) feedForward(x, normed *ggml.Tensor) *ggml.Tensor {
 		routing := g.Map(g.Map(x), t.tensor(t.parts.scaleOf("ffn_gate_inp")))
 		return g.Map(dense, t.norm("post_ffw_norm_2", t.mixture(t.norm("pre_ffw_norm_2", x), routing)))
 	}
-	y := t.linear("ffn_latent_up", t.mixture(t.linear("ffn_latent_down", normed), normed))
+	y := t.mixture(t.linear("ffn_routed_down", t.linear("ffn_latent_down", normed)), normed)
+	y = t.linear("ffn_routed_up", t.norm("ffn_routed_norm", t.linear("ffn_latent_up", y)))
 	if !t.parts.has("ffn_down_shexp") {
 		return y
 	}

@@ -49,12 +49,12 @@ type Model struct {
 
 type block struct {
 	parts
-	mixer          mixer
-	heads, kvHeads int64
-	key, value     int64 // the size of one head
-	slides         bool
-	cache          int    // the block whose KV cache this one reads, or noCache
-	kind           uint64 // blocks of one kind have the same graph
+	mixer           mixer
+	heads, kvHeads  int64
+	key, value      int64 // the size of one head
+	slides, indexes bool
+	cache           int    // the block whose KV cache this one reads, or noCache
+	kind            uint64 // blocks of one kind have the same graph
 }
 
 const noCache = -1
@@ -69,6 +69,8 @@ const (
 	mamba1
 	mamba2
 	deltaNet
+	kimiDelta
+	lightning
 	shortConvolution
 	rwkv
 )
@@ -101,6 +103,7 @@ func Load(file *gguf.File, adapters []*gguf.File, overrides []llama.KVOverride, 
 	m.trunk = max(len(m.blocks)-int(m.number("nextn_predict_layers", 0)), 0)
 
 	m.loadWeights(file.Tensors, adapters)
+	m.repeatBlocks()
 	m.loadWindow()
 	for i := range m.blocks {
 		m.loadBlock(i)
@@ -108,6 +111,19 @@ func Load(file *gguf.File, adapters []*gguf.File, overrides []llama.KVOverride, 
 	m.loadState()
 	m.classifyBlocks()
 	return m
+}
+
+// repeatBlocks adds the further passes of a model that runs its blocks several times. Each has a cache of its own.
+func (m *Model) repeatBlocks() {
+	if loops := int(m.number("num_loops", 1)); loops > 1 && loops*len(m.blocks) <= maxBlocks {
+		once := len(m.blocks)
+		m.blocks, m.trunk = slices.Repeat(m.blocks, loops), loops*once
+		for _, w := range m.Weights {
+			if w.Layer == once {
+				w.Layer = len(m.blocks)
+			}
+		}
+	}
 }
 
 func overridden(meta gguf.Metadata, overrides []llama.KVOverride) gguf.Metadata {
@@ -164,7 +180,10 @@ func (m *Model) loadWindow() {
 
 func (m *Model) loadBlock(i int) {
 	b := &m.blocks[i]
-	b.mixer = b.inferMixer()
+	b.mixer, b.indexes = b.inferMixer(), m.indexes(i)
+	if m.arch.has(mostlyLightning) && m.lightningAt(i) {
+		b.mixer = lightning
+	}
 	b.heads = m.numberAt("attention.head_count", i, 0)
 	b.kvHeads = m.numberAt("attention.head_count_kv", i, b.heads)
 	if !m.Known && b.mixer == noMixer && b.kvHeads > 0 {
@@ -191,12 +210,21 @@ func (m *Model) loadBlock(i int) {
 	}
 }
 
+func (m *Model) lightningAt(i int) bool {
+	if m.has("attention.recurrent_layers") {
+		return m.numberAt("attention.recurrent_layers", i, 0) != 0
+	}
+	return int64(i+1)%max(m.number("full_attention_interval", 8), 1) != 0
+}
+
 func (b *block) inferMixer() mixer {
 	switch {
 	case b.has("time_mix_key"):
 		return rwkv
 	case b.has("shortconv.conv"):
 		return shortConvolution
+	case b.has("ssm_conv1d_q"):
+		return kimiDelta
 	case b.has("ssm_x"):
 		return mamba1
 	case b.has("ssm_d"):
@@ -221,20 +249,28 @@ func (m *Model) loadState() {
 	s.kernel, s.inner = m.number("ssm.conv_kernel", 1), m.number("ssm.inner_size", 0)
 	s.size, s.groups = m.number("ssm.state_size", 0), m.number("ssm.group_count", 0)
 	s.heads = max(m.number("ssm.time_step_rank", 1), 1)
+	heads := max(m.number("attention.head_count", 1), 1)
 	switch {
-	case m.has("wkv.head_size"):
+	case m.mixes(lightning):
+		s.heads, s.size = heads, m.number("attention.key_length", m.width/heads)
+		s.inner, s.carried = s.size*heads, s.size*s.size*heads
+	case m.mixes(rwkv):
 		s.size = max(m.number("wkv.head_size", 1), 1)
 		s.shifted, s.carried = m.number("token_shift_count", 2)*m.width, s.size*m.width
-	case m.has("shortconv.l_cache"):
+	case m.mixes(shortConvolution):
 		s.kernel = m.number("shortconv.l_cache", 1)
 		s.shifted = max(s.kernel-1, 0) * m.width
 	default:
-		if m.has("kda.head_dim") {
-			s.size, s.heads = m.number("kda.head_dim", 0), max(m.number("attention.head_count", 1), 1)
-			s.inner, s.groups = s.size*s.heads, s.heads
+		if m.mixes(kimiDelta) {
+			s.size, s.heads = m.number("kda.head_dim", 0), heads
+			s.inner, s.groups = s.size*heads, heads
 		}
 		s.shifted, s.carried = max(s.kernel-1, 0)*(s.inner+2*s.groups*s.size), s.size*s.inner
 	}
+}
+
+func (m *Model) mixes(kind mixer) bool {
+	return slices.ContainsFunc(m.blocks, func(b block) bool { return b.mixer == kind })
 }
 
 // Accessory says what the file is, if it can only be loaded beside a model.
@@ -249,6 +285,9 @@ func (m *Model) Accessory() string {
 	}
 	return ""
 }
+
+// Outdated reports whether the build computes the architecture in an earlier way than the one that is traced.
+func (m *Model) Outdated() bool { return !m.build.Has(m.arch.tracedFrom) }
 
 // FirstBuild is the first upstream build that loads the architecture, or 0 if that is unknown.
 func (m *Model) FirstBuild() int { return int(m.arch.since) }

@@ -26,7 +26,7 @@ func (m *Model) classifyBlocks() {
 	}
 	for i := range m.blocks {
 		b := &m.blocks[i]
-		b.kind += maphash.Comparable(seed, [...]bool{b.slides, b.cache == i, int64(i) < m.deepstack})
+		b.kind += maphash.Comparable(seed, [...]bool{b.slides, b.indexes, b.cache == i, int64(i) < m.deepstack})
 	}
 }
 
@@ -72,7 +72,7 @@ func (c *Context) Sample() []int {
 		turns         = 6 // a multiple of the cycles that one period of blocks leads to
 	)
 	// A block that borrows a cache or an input can add a copy that lasts.
-	if c.Predict || c.reusesCaches || c.global.has("per_layer_token_embd") {
+	if c.Predict || c.reusesCaches || c.global.has("per_layer_token_embd") || c.global.has("output_res_score") || c.PicksBlocks() {
 		return c.All()
 	}
 	all := c.likenesses()

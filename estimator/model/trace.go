@@ -21,6 +21,8 @@ type tracer struct {
 	embedded, positions, frequencies, outputRows *ggml.Tensor
 	full, sliding                                cacheInputs
 	stateRows, idleRows                          *ggml.Tensor
+	index                                        indexInputs
+	decays, banked                               *ggml.Tensor
 	layerInputs, firstValue                      *ggml.Tensor
 }
 
@@ -29,7 +31,8 @@ func (c *Context) Trace(g *ggml.Graph, batch Batch, blocks []int) {
 	t := &tracer{Context: c, g: g, batch: batch, tokens: batch.Tokens * batch.Sequences, layer: InputLayer, parts: c.global}
 	t.positions = g.Input(gguf.I32, ggml.Dims(t.tokens))
 	t.outputRows = g.Input(gguf.I32, ggml.Dims(batch.Outputs))
-	late := c.arch.has(feedsDraft) && c.build.Has(llama.RowsPickedLast) || c.global.has("altup_proj") || c.Predict
+	late := c.arch.has(feedsDraft) && c.build.Has(llama.RowsPickedLast) || c.global.has("altup_proj") ||
+		c.global.has("output_res_score") || c.Predict
 
 	x := t.embed()
 	for n, i := range blocks {
@@ -40,7 +43,7 @@ func (c *Context) Trace(g *ggml.Graph, batch Batch, blocks []int) {
 	if t.parts.has("altup_unembd_proj") {
 		x = t.mergeStreams(x)
 	}
-	x = t.norm("output_norm", x)
+	x = t.norm("output_norm", t.recollect("output_res_score", x))
 	if late || len(blocks) == 0 {
 		x.Keep()
 		x = g.GetRows(x, t.outputRows)
@@ -137,7 +140,8 @@ func (t *tracer) residualBlock(x *ggml.Tensor, picks bool) *ggml.Tensor {
 		}
 		return a
 	}
-	normed := t.norm("attn_norm", x)
+	normed := t.norm("attn_norm", t.recollect("attn_res_score", x))
+	t.bank(x)
 	mixed := t.mix(x, normed)
 	feeds := p.has("ffn_down") || p.has("ffn_down_exps")
 	// This norm closes the first half if the second has norms of its own, and else opens the second.
@@ -163,7 +167,7 @@ func (t *tracer) residualBlock(x *ggml.Tensor, picks bool) *ggml.Tensor {
 		return g.Map(g.Map(t.feedForward(x, pick(normed)), pick(x)), pick(mixed))
 	}
 	x = t.sum(t.norm(closing, pick(mixed)), pick(x))
-	return t.sum(t.norm("post_ffw_norm", t.feedForward(x, t.norm(opening, x))), x)
+	return t.sum(t.norm("post_ffw_norm", t.feedForward(x, t.norm(opening, t.recollect("ffn_res_score", x)))), x)
 }
 
 // mix traces the half of a block that passes information between tokens, or returns nil.
@@ -184,6 +188,10 @@ func (t *tracer) mix(x, normed *ggml.Tensor) *ggml.Tensor {
 		return t.mamba(normed)
 	case deltaNet:
 		return t.deltaNet(normed)
+	case kimiDelta:
+		return t.kimiDelta(normed)
+	case lightning:
+		return t.lightning(normed)
 	case shortConvolution:
 		return t.shortConvolution(normed)
 	default:

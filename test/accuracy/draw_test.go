@@ -13,12 +13,13 @@ import (
 // A subject is a model of the zoo that the rig's CUDA builds can load.
 type subject struct {
 	name      string
-	newer     bool // only b7880 knows its architecture
+	newer     bool // b6800 does not know its architecture
 	experts   bool
 	encoder   bool
 	plainKV   bool // its heads cannot be quantized or have no flash kernel
 	sharedKV  bool // the scheduler aborts if such a cache is on the host
 	noAdapter bool // it has none of the matrices that the zoo adapts
+	plain     bool // a transformer that can be split by tensor, and can take drafts back
 	draft     string
 	projector string
 }
@@ -26,37 +27,37 @@ type subject struct {
 // studied are the models against which the estimator was debugged.
 var studied = []subject{
 	{name: "bge-large-f16", encoder: true},
-	{name: "command-r-35b-q4k"},
+	{name: "command-r-35b-q4k", plain: true},
 	{name: "deepseek-v2-lite-q4k", experts: true, plainKV: true},
 	{name: "deepseek-v3-mla-q2kl", plainKV: true},
 	{name: "deepseek-v3-q2kl", plainKV: true},
 	{name: "falcon-h1-7b-q4k"},
-	{name: "gemma2-9b-q5k"},
-	{name: "gemma3-27b-q4km", projector: "gemma3-27b-mmproj-f16"},
+	{name: "gemma2-9b-q5k", plain: true},
+	{name: "gemma3-27b-q4km", plain: true, projector: "gemma3-27b-mmproj-f16"},
 	{name: "gemma3n-e4b-q8", sharedKV: true},
 	{name: "glm4-9b-f16"},
-	{name: "glm4.5-air-q4k"},
-	{name: "gpt-oss-20b-mxfp4", experts: true},
+	{name: "glm4.5-air-q4k", plain: true},
+	{name: "gpt-oss-20b-mxfp4", plain: true, experts: true},
 	{name: "granite4-h-small-q4km", experts: true},
 	{name: "jamba-mini-q4k"},
 	{name: "lfm2-1.2b-q8"},
-	{name: "llama3-70b-iq3m", draft: "llama3.2-1b-q8"},
-	{name: "llama3-8b-q4km", draft: "llama3.2-1b-q8"},
-	{name: "llama3.2-1b-q8"},
+	{name: "llama3-70b-iq3m", plain: true, draft: "llama3.2-1b-q8"},
+	{name: "llama3-8b-q4km", plain: true, draft: "llama3.2-1b-q8"},
+	{name: "llama3.2-1b-q8", plain: true},
 	{name: "mamba2-7b-q4km", noAdapter: true},
 	{name: "minimax-m2-q3k", newer: true},
-	{name: "mixtral-8x7b-q5km"},
+	{name: "mixtral-8x7b-q5km", plain: true},
 	{name: "llama4-scout-iq1m"},
 	{name: "nemotron-nano-9b-q4k"},
 	{name: "nomic-embed-f16", encoder: true},
 	{name: "olmo3-7b-q6k"},
 	{name: "phi2-f16", plainKV: true},
-	{name: "phi3-mini-q4"},
-	{name: "qwen2.5-14b-iq4xs"},
-	{name: "qwen3-0.6b-bf16"},
-	{name: "qwen3-30b-a3b-q4km", experts: true, draft: "qwen3-0.6b-bf16"},
+	{name: "phi3-mini-q4", plain: true},
+	{name: "qwen2.5-14b-iq4xs", plain: true},
+	{name: "qwen3-0.6b-bf16", plain: true},
+	{name: "qwen3-30b-a3b-q4km", plain: true, experts: true, draft: "qwen3-0.6b-bf16"},
 	{name: "qwen3-next-80b-q4km", newer: true, experts: true},
-	{name: "qwen3-vl-8b-q4k", newer: true},
+	{name: "qwen3-vl-8b-q4k", newer: true, projector: "qwen3-vl-8b-mmproj-f16"},
 	{name: "rwkv7-2.9b-q8", noAdapter: true},
 }
 
@@ -65,16 +66,16 @@ var studied = []subject{
 var heldBack = []subject{
 	{name: "command-r7b-q8"},
 	{name: "embeddinggemma-300m-q8", encoder: true},
-	{name: "ernie4.5-21b-a3b-q4k", experts: true},
+	{name: "ernie4.5-21b-a3b-q4k", plain: true, experts: true},
 	{name: "exaone4-32b-q4k"},
 	{name: "falcon-mamba-7b-q4k", noAdapter: true},
-	{name: "granite3.3-8b-q4k"},
+	{name: "granite3.3-8b-q4k", plain: true},
 	{name: "hunyuan-a13b-q4k"},
-	{name: "mistral-small-24b-q6k"},
+	{name: "mistral-small-24b-q6k", plain: true},
 	{name: "nemotron3-nano-30b-q8", newer: true, experts: true},
 	{name: "phi4-14b-iq4xs"},
-	{name: "qwen2-57b-a14b-q4k"},
-	{name: "starcoder2-15b-q5k"},
+	{name: "qwen2-57b-a14b-q4k", plain: true},
+	{name: "starcoder2-15b-q5k", plain: true},
 }
 
 type dice struct{ *rand.Rand }
@@ -84,11 +85,12 @@ func oneOf[T any](d dice, choices ...T) T { return choices[d.IntN(len(choices))]
 func (d dice) oneIn(n int) bool { return d.IntN(n) == 0 }
 
 // draw makes up a launch of s. The same dice always give the same one.
-func (d dice) draw(s subject, blocks int) launch {
-	l := launch{Model: s.name, Build: oneOf(d, rig.CUDA6800, rig.CUDA7880, rig.CUDA7880)}
+func (d dice) draw(s subject, builds []int, blocks int) launch {
+	build := oneOf(d, builds...)
 	if s.newer {
-		l.Build = rig.CUDA7880
+		build = slices.Max(builds)
 	}
+	l := launch{Model: s.name, Build: rig.Build(fmt.Sprint("cuda-b", build))}
 	l.GPUs = d.cards(l.Build)
 	l.Knobs = map[string]int{
 		"context_mib": oneOf(d, 100, 256, 420), "cublas_mib": oneOf(d, 8, 32, 32, 48),
@@ -97,6 +99,11 @@ func (d dice) draw(s subject, blocks int) launch {
 	if s.encoder {
 		batch := oneOf(d, "512", "2048", "4096")
 		l.Args = []string{"--embeddings", "-c", batch, "-b", batch, "-ub", batch, "-fa", oneOf(d, "on", "off"), "-ngl", "99"}
+		return l
+	}
+
+	if s.plain && !s.experts && d.oneIn(10) {
+		l.Args = []string{"--embeddings", "--pooling", "last", "-c", "2048", "-b", "2048", "-ub", "2048", "-np", "1", "-ngl", "99"}
 		return l
 	}
 
@@ -110,21 +117,37 @@ func (d dice) draw(s subject, blocks int) launch {
 	if slices.Contains(placement, "-nkvo") { // without flash attention, the CPU would compute the scores
 		l.Args = append(l.Args, "-fa", "on", "-ctk", "f16", "-ctv", "f16")
 	}
+	if s.plain && placement == nil && len(l.GPUs) > 1 && build >= tensorSplitSince && d.oneIn(2) {
+		l.Args = slices.Concat([]string{"-ngl", "99", "-c", context}, d.split(len(l.GPUs)), []string{"-sm", "tensor"}, d.batches())
+		return l
+	}
+	d.accessories(&l, s, build)
+	return l
+}
+
+// The first builds with -sm tensor, speculation by lookup, and a draft model that must be asked for.
+const tensorSplitSince, lookupsSince, draftTypeSince = 8738, 7864, 9131
+
+func (d dice) accessories(l *launch, s subject, build int) {
 	switch {
-	case s.draft != "" && l.Build == rig.CUDA7880 && d.oneIn(3): // b6800 can abort in a draft of a long prompt
-		l.Draft, l.Args = s.draft, append(l.Args, "-ngld", "99")
-	case s.projector != "" && d.oneIn(2):
-		l.Projector = s.projector
+	case s.draft != "" && l.Build != rig.CUDA6800 && d.oneIn(3): // b6800 can abort in a draft of a long prompt
+		if l.Draft, l.Args = s.draft, append(l.Args, "-ngld", "99"); build >= draftTypeSince {
+			l.Args = append(l.Args, "--spec-type", "draft-simple")
+		}
+	case s.projector != "" && !slices.Contains(l.Args, "off") && !d.oneIn(4):
+		// An image must fit one slot, and for some models one micro-batch.
+		l.Projector, l.Args = s.projector, append(l.Args, "-c", "8192", "-np", "1", "-ub", "512")
+	case s.plain && build >= lookupsSince && d.oneIn(3):
+		l.Args = append(l.Args, "--spec-type", oneOf(d, "ngram-simple", "ngram-map-k"))
 	case !s.noAdapter && d.oneIn(12):
 		l.AdapterRank = oneOf(d, 16, 64)
 	}
-	return l
 }
 
 func (d dice) cards(build rig.Build) []string {
 	capabilities := []string{"8.0", "8.6", "8.6", "8.9", "8.9", "9.0"}
-	if build == rig.CUDA6800 { // the newer package has no kernels for older cards
-		capabilities = append(capabilities, "6.1", "7.5")
+	if build != rig.CUDA7880 { // that package has no kernels for older cards
+		capabilities = append(capabilities, "6.0", "6.1", "7.0", "7.5")
 	}
 	picked := make([]string, oneOf(d, 1, 1, 2, 2, 3))
 	for i := range picked {

@@ -74,13 +74,22 @@ func (l launch) devices(t testing.TB) []estimator.Device {
 }
 
 func (l launch) estimate(t testing.TB) estimator.Footprint {
+	e, parsed := l.estimator(t)
+	return e.Estimate(parsed.Spec, l.devices(t))
+}
+
+func (l launch) number(t testing.TB) int {
 	build, err := strconv.Atoi(strings.TrimPrefix(string(l.Build), "cuda-b"))
 	require.NoError(t, err)
-	parsed, err := llama.Parse(llama.Assume(build), l.commandLine(t), nil)
+	return build
+}
+
+func (l launch) estimator(t testing.TB) (*estimator.Estimator, llama.Launch) {
+	parsed, err := llama.Parse(llama.Assume(l.number(t)), l.commandLine(t), nil)
 	require.NoError(t, err)
 	files, err := survey.Files(parsed)
 	require.NoError(t, err)
-	return estimator.New(files, parsed).Estimate(parsed.Spec, l.devices(t))
+	return estimator.New(files, parsed), parsed
 }
 
 func (l launch) logged(device string, kinds ...string) (mib float64) {
@@ -103,7 +112,7 @@ func (e *errors) add(t *testing.T, l launch) {
 	t.Helper()
 	f := l.estimate(t)
 	assert.Empty(t, f.Invalid, l)
-	assert.Empty(t, f.Doubts, l)
+	assert.True(t, f.Doubts == nil || l.number(t) > llama.Newest, "%v: %v", f.Doubts, l)
 	for _, u := range f.Devices {
 		name := u.Device.Name
 		gpu, err := strconv.Atoi(strings.TrimPrefix(name, "CUDA"))

@@ -5,7 +5,6 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
-	"net/http"
 	"os"
 	"regexp"
 	"strconv"
@@ -14,6 +13,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"llama-warden/llama"
 	"llama-warden/llama/bytesize"
 	"llama-warden/llama/gguf"
 	"llama-warden/test/rig"
@@ -26,6 +26,7 @@ var (
 )
 
 func TestDrawnLaunches(t *testing.T) {
+	builds := builds(t)
 	for name, subjects := range map[string][]subject{"studied": studied, "held-back": heldBack} {
 		t.Run(name, func(t *testing.T) {
 			var found errors
@@ -33,7 +34,7 @@ func TestDrawnLaunches(t *testing.T) {
 			for i := range *count {
 				s := subjects[order[i%len(order)]]
 				t.Run(fmt.Sprint(i, "-", s.name), func(t *testing.T) {
-					l := dice{rand.New(rand.NewPCG(*seed, uint64(i)))}.draw(s, number(t, s.name, "block_count"))
+					l := dice{rand.New(rand.NewPCG(*seed, uint64(i)))}.draw(s, builds, number(t, s.name, "block_count"))
 					l.measure(t)
 					l.save(t)
 					found.add(t, l)
@@ -45,6 +46,20 @@ func TestDrawnLaunches(t *testing.T) {
 			}
 		})
 	}
+}
+
+// builds lists the numbers of the builds to draw from, the likelier ones twice.
+func builds(t *testing.T) []int {
+	if rig.GivenServer() == "" {
+		return []int{6800, 7880, 7880}
+	}
+	ask := func(flag string) string {
+		return rig.Run(t, rig.NewSim(t, rig.RTX3060).Env(), rig.GivenServer(), flag).Output()
+	}
+	if !strings.Contains(ask("--list-devices"), "CUDA0") {
+		t.Skip("the given server has no CUDA back end")
+	}
+	return []int{llama.Identify(ask("--help"), ask("--version")).Number}
 }
 
 // number is one of a model's hyper-parameters.
@@ -78,26 +93,6 @@ func (l *launch) measure(t *testing.T) {
 		size, err := strconv.ParseFloat(m[3], 64)
 		require.NoError(t, err)
 		l.Buffers = append(l.Buffers, [3]any{m[1], m[2], size})
-	}
-}
-
-func (l launch) fill(t *testing.T, server *rig.Process) {
-	f := l.estimate(t)
-	post := func(path, format string, tokens int, more ...any) {
-		prompt := strings.Repeat("300,", tokens-1) + "300"
-		status, body := server.Post(path, fmt.Sprintf(format, append([]any{prompt}, more...)...))
-		require.Equal(t, http.StatusOK, status, body)
-	}
-	if l.Args[0] == "--embeddings" {
-		// Older builds let an input run past the model's table of positions.
-		tokens := min(f.SlotContext, number(t, l.Model, "context_length")) - 8
-		post("/embedding", `{"input":[`+strings.Repeat("[%[1]s],", f.Slots-1)+`[%[1]s]]}`, tokens)
-		return
-	}
-	require.NoError(t, server.Fill())
-	// A draft model runs only for an answer of some length, and each slot has a context of its own for it.
-	for slot := 0; l.Draft != "" && slot < f.Slots; slot++ {
-		post("/completion", `{"prompt":[%s],"id_slot":%d,"n_predict":8,"ignore_eos":true}`, f.SlotContext-32, slot)
 	}
 }
 

@@ -24,7 +24,10 @@ func TestRecordedLaunches(t *testing.T) {
 	require.NoError(t, err)
 	require.NotEmpty(t, paths)
 	for _, path := range paths {
-		builds := readRecording(t, path)
+		builds := map[rig.Build][]launch{}
+		for _, l := range readLines[launch](t, path) {
+			builds[l.Build] = append(builds[l.Build], l)
+		}
 		for _, build := range slices.Sorted(maps.Keys(builds)) {
 			t.Run(filepath.Base(path)+"/"+string(build), func(t *testing.T) {
 				var found errors
@@ -37,15 +40,14 @@ func TestRecordedLaunches(t *testing.T) {
 	}
 }
 
-func readRecording(t *testing.T, path string) map[rig.Build][]launch {
+func readLines[T any](t *testing.T, path string) (all []T) {
 	file, err := os.Open(path)
 	require.NoError(t, err)
 	defer file.Close()
-	builds := map[rig.Build][]launch{}
 	for lines := json.NewDecoder(file); lines.More(); {
-		var l launch
-		require.NoError(t, lines.Decode(&l))
-		builds[l.Build] = append(builds[l.Build], l)
+		var line T
+		require.NoError(t, lines.Decode(&line))
+		all = append(all, line)
 	}
-	return builds
+	return all
 }

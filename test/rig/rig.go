@@ -30,7 +30,12 @@ const (
 	CUDA6800 Build = "cuda-b6800"
 	CUDA7880 Build = "cuda-b7880"
 	CPU9222  Build = "cpu-b9222"
+	// Given is the server that WARDEN_TEST_SERVER names. If there is one, it stands in for every other too.
+	Given Build = "given"
 )
+
+// GivenServer is the path of the Given server, or empty.
+func GivenServer() string { return os.Getenv("WARDEN_TEST_SERVER") }
 
 // Root returns the module's root directory.
 func Root(t testing.TB) string {
@@ -77,6 +82,9 @@ func Missing(t testing.TB, advice string) {
 // Server returns the path of a build's llama-server.
 func Server(t testing.TB, b Build) string {
 	t.Helper()
+	if GivenServer() != "" {
+		return GivenServer()
+	}
 	return Installed(t, string(b), "bin", "llama-server")
 }
 

@@ -1,0 +1,137 @@
+package model
+
+import (
+	"llama-warden/estimator/ggml"
+	"llama-warden/llama/gguf"
+)
+
+// Sparse attention keeps a second, small key for each cell. An indexer scores every cell with it, and the block
+// attends to the best. Either way of doing so works on whole masks, so it costs more memory than it saves.
+
+// indexInputs are what the host tells the indexers, and what one hands on to later blocks.
+type indexInputs struct {
+	mask, rows, rotation  *ggml.Tensor
+	chosen                *ggml.Tensor
+	bias, wideMask, order *ggml.Tensor
+}
+
+// indexes reports whether the i-th block has an indexer of its own.
+func (m *Model) indexes(i int) bool {
+	const types, sharingFrom, period = "attention.indexer.types", 1 << 20, 4
+	switch b := &m.blocks[i]; {
+	case i >= m.trunk || !b.has("indexer.attn_k") && !b.has("indexer.k_proj"):
+		return false
+	case !m.arch.has(sharesIndexers):
+		return true
+	case m.has(types):
+		return m.numberAt(types, i, 0) != 0
+	}
+	return m.TrainContext < sharingFrom || i < 2 || i%period == 2 // GLM-5.2 is known by its training length
+}
+
+func (m *Model) indexKey() int64 { return m.number("attention.indexer.key_length", 0) }
+
+// indexCellBytes is what one cell of an indexer's cache takes. Beside a plain cache it has values too, though unused.
+func (c *Context) indexCellBytes(b *block) int64 {
+	if c.keysOnly {
+		return c.TypeK.Bytes(c.indexKey())
+	}
+	return c.TypeK.Bytes(c.indexKey()) + c.TypeV.Bytes(b.value)
+}
+
+// storeIndexKey caches a batch's keys, and returns those of the cells in use.
+func (t *tracer) storeIndexKey(in *cacheInputs, key *ggml.Tensor) *ggml.Tensor {
+	if t.index.rows == nil {
+		t.index.rows = t.g.Input(gguf.I64, ggml.Dims(t.tokens))
+	}
+	keys := t.g.Resident(t.TypeK, ggml.Dims(t.indexKey(), in.cells, 1, in.streams), t.CachePlace(t.layer))
+	keys.Cells = in.cells
+	t.g.Store(keys, key, t.index.rows)
+	return t.g.View(keys, keys.Shape[:]...)
+}
+
+// chooseCells is DeepSeek's lightning indexer, which picks single cells for each token.
+func (t *tracer) chooseCells(x, lowRankQuery *ggml.Tensor) {
+	g, in, index := t.g, t.cacheInputs(), &t.index
+	size, heads, rows := t.indexKey(), t.number("attention.indexer.head_count", 1), t.tokens/in.streams
+	fused := size == 128 && (heads == 32 || heads == 64) // the shapes that CUDA has a kernel for
+	if index.mask == nil {
+		index.mask, index.rotation = g.Input(gguf.F32, in.mask.Shape), g.Input(gguf.F32, ggml.Dims(size, size))
+		if fused {
+			index.mask.Type = gguf.F16
+		}
+	}
+	positioned := func(a *ggml.Tensor, heads int64) *ggml.Tensor {
+		return t.rotated(g.Rope(g.Reshape(a, size, heads, t.tokens), t.positions, nil), index.rotation)
+	}
+	keys := t.storeIndexKey(in, positioned(g.Copy(t.linear("indexer.attn_k", x)), 1))
+	q, weights := positioned(t.linear("indexer.attn_q_b", lowRankQuery), heads), t.linear("indexer.proj", x)
+
+	var scores *ggml.Tensor
+	if fused {
+		scores = g.Apply(ggml.Fresh, in.mask.Shape, q, keys, weights, index.mask)
+	} else {
+		scores = g.MulMat(keys, g.View(q, size, rows, heads, in.streams))
+		scores = g.SumRows(g.Map(g.Copy(g.View(scores, heads, rows, in.cells, in.streams)), weights))
+		scores = g.Map(g.Copy(g.View(scores, in.mask.Shape[:]...)), index.mask)
+	}
+	best := min(t.number("attention.indexer.top_k", 1), in.cells)
+	index.chosen = g.Copy(g.Apply(ggml.TopK, ggml.Dims(best, rows, 1, in.streams), scores))
+}
+
+// maskOfChosen hides every cell but those that the last indexer chose.
+func (t *tracer) maskOfChosen(mask *ggml.Tensor) *ggml.Tensor {
+	g := t.g
+	hidden := g.Cast(mask, mask.Type)
+	return g.Cast(g.Update(hidden, g.Apply(ggml.Fresh, t.index.chosen.Shape), t.index.chosen, hidden), mask.Type, mask)
+}
+
+// PicksBlocks reports whether MiniMax's indexer is in use. It needs flash attention, and a stream for each slot.
+func (c *Context) PicksBlocks() bool {
+	return c.has("attention.indexer.block_size") && !c.keysOnly && c.Flash && c.Streams == c.Slots
+}
+
+// blockIndexer caches the keys of MiniMax's indexer, and returns them with its queries.
+func (t *tracer) blockIndexer(x *ggml.Tensor) (q, keys *ggml.Tensor) {
+	project := func(name string, heads int64) *ggml.Tensor {
+		y := t.g.Reshape(t.linear(name+"_proj", x), t.indexKey(), heads, t.tokens)
+		return t.g.Rope(t.norm(name+"_norm", y), t.positions, nil)
+	}
+	return project("indexer.q", t.block.kvHeads), t.storeIndexKey(t.cacheInputs(), project("indexer.k", 1))
+}
+
+// attendToBlocks attends, one stream at a time, to the runs of cells that each group of heads scores highest.
+func (t *tracer) attendToBlocks(q, k, v, indexQuery, indexKeys *ggml.Tensor) (y *ggml.Tensor) {
+	g, in, index := t.g, t.cacheInputs(), &t.index
+	groups, rows, run := t.block.kvHeads, t.tokens/in.streams, max(t.number("attention.indexer.block_size", 1), 1)
+	positions := in.cells
+	if t.batch.Reserving {
+		positions = CellPadding // so the buffer grows with the first long prompt
+	}
+	runs := ggml.Pad(positions, run) / run
+	if index.mask == nil {
+		index.mask, index.bias = g.Input(gguf.F32, ggml.Dims(positions, t.tokens)), g.Input(gguf.F32, ggml.Dims(runs, t.tokens))
+		index.wideMask, index.order = g.Cast(in.mask, gguf.F32), g.Input(gguf.I32, ggml.Dims(in.cells))
+	}
+	for range in.streams {
+		ordered := g.Apply(ggml.Fresh, ggml.Dims(t.indexKey(), positions), indexKeys, g.View(index.order, positions))
+		scores := g.MulMat(ordered, g.View(indexQuery, t.indexKey(), groups*rows))
+		bias := g.View(index.bias, runs, rows)
+		pooled := g.Apply(ggml.Fresh, ggml.Dims(runs, groups, rows), g.Update(scores, scores, g.View(index.mask, positions, rows)))
+		best := g.Apply(ggml.TopK, ggml.Dims(min(t.number("attention.indexer.top_k", 1), runs), groups, rows), g.Map(pooled, bias))
+		hidden := g.Apply(ggml.Fresh, pooled.Shape, g.Cast(g.Copy(bias), gguf.F16))
+		hidden.Type = gguf.F16
+		byRun := g.Cast(g.Transpose(g.Cast(g.Update(hidden, g.Copy(best), best, hidden), gguf.F16)), gguf.F16)
+		byCell := g.Copy(g.Transpose(g.Apply(ggml.Fresh, ggml.Dims(rows*groups, in.cells), byRun, g.View(index.order, in.cells))))
+		mask := g.Cast(g.Update(byCell, byCell, g.View(index.wideMask, in.cells, rows)), gguf.F16)
+
+		part := t.flashAttention(g.View(q, q.Shape[0], rows, q.Shape[2]/groups, groups),
+			g.View(k, k.Shape[0], in.cells, 1, groups), g.View(v, v.Shape[0], in.cells, 1, groups), mask)
+		if part = g.Copy(g.View(part, part.Shape[0]*groups, rows)); y == nil {
+			y = part
+		} else {
+			y = g.Concat(y, part, 1)
+		}
+	}
+	return y
+}
