@@ -23,9 +23,11 @@ type Event struct {
 	Free    bytesize.Bytes // on the device at that moment
 	Slot    int
 	Tokens  int
-	Limit   int    // the most tokens that the slot holds
-	Flag    string // a rejected option, without its value
-	Reason  string // a fixed clause for people, never text from the line
+	Limit   int     // the most tokens that the slot holds
+	Feature Feature // that the launch has
+	Vendor  string  // "CUDA", "AMD", "SYCL" or "Metal", if only such a GPU prints the line
+	Flag    string  // a rejected option, without its value
+	Reason  string  // a fixed clause for people, never text from the line
 }
 
 // Kind says what an event is about.
@@ -46,6 +48,7 @@ const (
 	DraftBegun                     // they belong to the draft model
 	SlotsBegun                     // they belong to the slots
 	Allocated                      // a buffer of Bytes exists on Device
+	Stated                         // a Feature, or a micro-batch of Tokens
 	WarmingUp
 	Ready
 	Slept
@@ -60,15 +63,16 @@ const (
 	QuoteEnded // so did the lines before it
 	Harmless   // alarming, and no failure
 	Recovered  // the failed allocation has a fallback
+	WentOn     // so had whatever else failed in the load
 )
 
 // Failures.
 const (
-	AllocFailed   Kind = iota + Recovered + 1 // a backend refused a buffer, and the caller was told
-	OutOfMemory                               // a device ran out in the middle of an operation
-	HostExhausted                             // the host refused memory outside any backend
-	HostKilled                                // the kernel's OOM killer struck
-	ErrorSite                                 // where a GPU error surfaced
+	AllocFailed   Kind = iota + WentOn + 1 // a backend refused a buffer, and the caller was told
+	OutOfMemory                            // a device ran out in the middle of an operation
+	HostExhausted                          // the host refused memory outside any backend
+	HostKilled                             // the kernel's OOM killer struck
+	ErrorSite                              // where a GPU error surfaced
 	DeviceLost
 	LaunchFailed // a kernel did not finish: a lost device or a bug
 	RPCLost
@@ -90,7 +94,7 @@ const (
 )
 
 // Failure reports whether k is evidence that something went wrong.
-func (k Kind) Failure() bool { return k > Recovered }
+func (k Kind) Failure() bool { return k > WentOn }
 
 // Fatal reports whether a run ends after an event of this kind.
 func (k Kind) Fatal() bool {
@@ -125,6 +129,7 @@ const (
 	BLASHandle     Buffer = "cuBLAS handle"
 	DriverContext  Buffer = "driver context"
 	AddressSpace   Buffer = "address space"
+	Exchange       Buffer = "NCCL buffers"
 	Tensor         Buffer = "PyTorch tensor"
 )
 

@@ -1,6 +1,9 @@
 package logparse
 
-import "sync"
+import (
+	"bytes"
+	"sync"
+)
 
 const (
 	window    = 6  // bytes of a pattern by which the index finds it
@@ -19,6 +22,9 @@ func Parse(line []byte) (event Event, ok bool) {
 		return event, false
 	}
 	ok = loadIndex().match(line, &event)
+	if AllocFailed <= event.Kind && (event.Kind <= LaunchFailed || event.Kind == Fault) && bytes.Contains(line, []byte("error loading model")) {
+		event.Phase = Loading // the loader passes on the text of whatever the back end threw
+	}
 	return event, ok
 }
 

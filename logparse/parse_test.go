@@ -49,7 +49,7 @@ var forms = map[string]Event{
 	"llama_model_load: error loading model: unable to allocate Vulkan0 buffer":       {Kind: AllocFailed, Buffer: Weights, Device: "Vulkan0", Phase: Loading},
 	"ggml_vulkan: Device memory allocation of size 65536 failed.":                    {Kind: AllocFailed, Bytes: 65536},
 	"ggml_metal_buffer_init: error: failed to allocate buffer, size =   512.00 MiB":  {Kind: AllocFailed, Bytes: 512 * bytesize.MiB},
-	"alloc: can't allocate 777 Bytes of memory on device/GPU":                        {Kind: AllocFailed, Bytes: 777},
+	"alloc: can't allocate 777 Bytes of memory on device/GPU":                        {Kind: AllocFailed, Bytes: 777, Vendor: "SYCL"},
 	"ROCm error: out of memory":                                        {Kind: OutOfMemory, Backend: "ROCm"},
 	"  current device: 1, in function alloc at ggml-cuda.cu:472":       {Kind: ErrorSite, Device: "CUDA1", Buffer: Scratch},
 	"/src/ggml-cuda.cu:97: CUDA error":                                 {Kind: GPUAbort},

@@ -12,14 +12,15 @@ const maxFailures = 32
 // Summary is a fold, of bounded size, over the events of one run. The zero value is ready to use. It is
 // not safe for concurrent use: hand another goroutine a Clone.
 type Summary struct {
-	load     loadReport
-	slots    []slot
-	failures []Event
-	progress uint64
-	wakes    int
-	previous Kind
-	phase    Phase
-	backend  string
+	load            loadReport
+	slots           []slot
+	failures        []Event
+	progress        uint64
+	wakes           int
+	previous        Kind
+	phase           Phase
+	backend, vendor string
+	settings        Settings
 
 	announces bool // the program will say when it is ready
 	sealed    bool // the first load is over
@@ -44,11 +45,12 @@ func (s *Summary) Add(e Event) {
 	} else if strings.HasPrefix(e.Device, "ROCm") {
 		s.backend = "ROCm"
 	}
-	s.previous = e.Kind
+	s.vendor, s.previous = cmp.Or(e.Vendor, s.vendor), e.Kind
 }
 
 func (s *Summary) addLoad(e *Event) {
 	s.load.add(e)
+	s.settings.add(e)
 	s.onCPU = s.onCPU || e.Kind == CPUFallback
 	s.announces = s.announces || e.Kind == LoadBegun
 	if e.Kind == LoadBegun || e.Kind == WarmingUp {
@@ -69,6 +71,8 @@ func (s *Summary) addStep(e *Event) {
 		s.serve()
 	case Recovered:
 		s.forget(func(f *Event) bool { return f.Kind == AllocFailed })
+	case WentOn:
+		s.forget(func(f *Event) bool { return !s.sealed && !f.Kind.unqueued() })
 	case Allocated:
 		s.forget(func(f *Event) bool { return f.Kind == AllocFailed && f.Phase != Loading })
 	case DryRunEnded, DryRunRejected:
@@ -154,6 +158,12 @@ func (s *Summary) Stopping() bool { return s.stopping }
 
 // Backend returns the true name of the backend that error lines call CUDA.
 func (s *Summary) Backend() string { return cmp.Or(s.backend, "CUDA") }
+
+// Vendor returns the kind of GPU that some line gave away, or nothing.
+func (s *Summary) Vendor() string { return cmp.Or(s.backend, s.vendor) }
+
+// Settings returns what the load showed of the launch.
+func (s *Summary) Settings() Settings { return s.settings }
 
 // FellBackToCPU reports whether a GPU build could not start its backend.
 func (s *Summary) FellBackToCPU() bool { return s.onCPU }

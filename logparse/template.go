@@ -11,7 +11,7 @@ import (
 //
 //	{device}  a backend's name for a device or buffer; may also come first
 //	{slot}    the number in the "id N | task M |" before the text; only first
-//	{cuda}    an ordinal, stored as the device "CUDAn"; likewise {rocm}
+//	{cuda}    an ordinal, stored as the device "CUDAn"; likewise {rocm}. If first, the last one in square brackets
 //	{bytes}   a count of bytes; {mib} a decimal of MiB; {size} and {free} a decimal and its unit
 //	{tokens}  a count of tokens; {limit} a slot's context; {n} a number that is not kept
 //	{pci}     a PCI address
@@ -124,6 +124,9 @@ func (t *template) fill(line []byte, start int, e *capture) bool {
 	case holeDevice:
 		e.device = lastWord(before)
 		return len(e.device) > 0
+	case holeCUDA:
+		_, _ = step{hole: holeCUDA}.readNumber(before[bytes.LastIndexByte(before, '[')+1:], e) // it may have been cut off
+		return true
 	case holeSlot:
 		return readSlot(before, e)
 	default:

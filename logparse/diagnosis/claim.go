@@ -98,7 +98,11 @@ func (c *Claim) refine(first logparse.Event, failures []logparse.Event, log *log
 	switch c.Kind {
 	case logparse.OutOfMemory:
 		where := merge(failures, logparse.OutOfMemory, logparse.ErrorSite, logparse.Died, logparse.LoadFailed)
-		c.shortage(where, cmp.Or(where.Phase, log.Phase(), logparse.Serving))
+		likeliest := logparse.Serving
+		if first.Buffer == logparse.Exchange { // NCCL connects in the warm-up, and the error surfaces on any device
+			where.Device, where.Buffer, likeliest = cmp.Or(first.Device, where.Device), first.Buffer, logparse.Loading
+		}
+		c.shortage(where, cmp.Or(where.Phase, merge(failures, logparse.DeviceLost, logparse.Fault).Phase, log.Phase(), likeliest))
 	case logparse.AllocFailed:
 		stage := merge(failures, logparse.AllocFailed, logparse.NoContext, logparse.LoadFailed, logparse.ComputeFailed)
 		c.shortage(stage, cmp.Or(stage.Phase, log.Phase(), logparse.Loading))

@@ -6,15 +6,18 @@ import (
 )
 
 const (
-	usePlan     = "`llama-warden plan` with the same flags gives the settings that fit"
-	lessContext = "use less context: -c"
-	smallerKV   = "halve the KV cache: -fa on -ctk q8_0 -ctv q8_0"
-	smallerStep = "use a smaller micro-batch: -ub 256"
-	flash       = "turn flash attention on: -fa on"
-	fewerLayers = "keep layers on the CPU: a lower -ngl, or --n-cpu-moe N for a mixture of experts"
-	rebalance   = "with several GPUs, give this one a smaller share: -ts"
-	neighbours  = "see what else holds memory on the card: nvidia-smi"
-	kernelLog   = "look for the OOM killer or a GPU fault in the kernel's log: journalctl -k"
+	usePlan       = "`llama-warden plan` with the same flags gives the settings that fit"
+	lessContext   = "use less context: -c"
+	smallerKV     = "halve the KV cache: -fa on -ctk q8_0 -ctv q8_0"
+	smallerStep   = "use a smaller micro-batch: -ub 256"
+	flash         = "turn flash attention on: -fa on"
+	fewerLayers   = "keep layers on the CPU: a lower -ngl, or --n-cpu-moe N for a mixture of experts"
+	rebalance     = "with several GPUs, give this one a smaller share: -ts"
+	neighbours    = "see what else holds memory on the card: "
+	fewerSlots    = "use fewer slots: -np"
+	mapWeights    = "let the weights be mapped: no --no-mmap or --mlock"
+	noSpeculation = "do without speculative decoding, which takes memory of its own: no -md or --spec-type"
+	kernelLog     = "look for the OOM killer or a GPU fault in the kernel's log: journalctl -k"
 )
 
 var lostTail = []string{
@@ -85,11 +88,13 @@ func deviceAdvice(buffer logparse.Buffer, cause diagnosis.Cause) []string {
 	case logparse.KVCache:
 		return []string{lessContext, smallerKV, fewerLayers, usePlan}
 	case logparse.RecurrentState:
-		return []string{"use fewer slots: -np", fewerLayers, usePlan}
+		return []string{fewerSlots, fewerLayers, usePlan}
 	case logparse.Compute, logparse.Scratch:
 		return []string{flash, smallerStep, lessContext, usePlan}
 	case logparse.BLASHandle:
 		return []string{"leave a few hundred MiB of the card free: a lower -c or -ngl", "if the card had room, the CUDA libraries do not match the driver"}
+	case logparse.Exchange:
+		return []string{"leave several hundred MiB of each card free for NCCL: a lower -c", "or do without it: -sm layer"}
 	case logparse.DriverContext:
 		return []string{"the card was full before the model loaded, so no smaller setting helps", neighbours}
 	case logparse.AddressSpace:
@@ -112,7 +117,7 @@ func hostAdvice(buffer logparse.Buffer) []string {
 	const limits = "check the limits on memory: the container's, the unit's MemoryMax, and `ulimit -v`"
 	switch buffer {
 	case logparse.Weights:
-		return []string{"let the weights be mapped (no --no-mmap or --mlock), or put more on the GPU: -ngl", limits}
+		return []string{mapWeights, "put more on the GPU: -ngl", limits}
 	case logparse.KVCache, logparse.RecurrentState:
 		return []string{lessContext, smallerKV, limits}
 	case logparse.Compute, logparse.Output:

@@ -44,6 +44,7 @@ func (r *run) failure() (Finding, bool) {
 	} else {
 		f.Advice = adviceFor(claim)
 	}
+	f.Advice = fitted(f.Advice, f, &r.log)
 	if f.Cause == diagnosis.Missing {
 		f.Cause = diagnosis.BadModel
 		if claim.Flag != "" {

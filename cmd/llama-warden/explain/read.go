@@ -128,7 +128,8 @@ func final(f *logparse.Event) bool { return f.Kind != logparse.AllocFailed || f.
 
 // outlived is true of real failures after which the same server, or its log, carries on.
 func outlived(f *logparse.Event) bool {
-	return f.Phase == logparse.Serving || f.Kind == logparse.ComputeFailed || f.Kind == logparse.HostKilled || f.Kind == logparse.DeviceLost
+	return f.Phase == logparse.Serving || f.Kind == logparse.PortInUse ||
+		f.Kind == logparse.ComputeFailed || f.Kind == logparse.HostKilled || f.Kind == logparse.DeviceLost
 }
 
 // processOf returns the first number in square brackets near the start of a line.
