@@ -26,7 +26,8 @@ type calibration struct {
 	source  Source
 	spec    llama.Spec
 	devices map[string]comparison
-	overall comparison // for a device that held nothing when measured
+	overall comparison            // for a device that held nothing when measured
+	earlier map[string]comparison // of the measurement before
 }
 
 type comparison struct{ got, want Buffers }
@@ -67,6 +68,9 @@ func (e *Estimator) Calibrated(m Measured, devices []Device) *Estimator {
 	if len(c.devices) == 0 {
 		return e
 	}
+	if e.calibration != nil {
+		c.earlier = e.calibration.devices
+	}
 	c.overall = comparison{measured, predicted}
 	calibrated := *e
 	calibrated.calibration = c
@@ -78,17 +82,19 @@ func (b Buffers) plus(other Buffers) Buffers {
 }
 
 // corrected scales one figure of an estimate as the measurement found it, on this device or else on all.
-func (c *calibration) corrected(figure bytesize.Bytes, on comparison, pick func(Buffers) bytesize.Bytes) bytesize.Bytes {
-	scaled := figure
-	for _, found := range []comparison{c.overall, on} {
+// Two measurements also tell a fixed cost from one that grows with the figure.
+func (c *calibration) corrected(figure bytesize.Bytes, device string, pick func(Buffers) bytesize.Bytes) bytesize.Bytes {
+	on := c.devices[device]
+	if before, twice := c.earlier[device]; twice && pick(before.want) != pick(on.want) {
+		slope := max(float64(pick(on.got)-pick(before.got))/float64(pick(on.want)-pick(before.want)), 0)
+		return max(pick(on.got)+bytesize.Bytes(slope*float64(figure-pick(on.want))), 0)
+	}
+	for _, found := range []comparison{on, c.overall} {
 		if want := pick(found.want); want > 0 {
-			scaled = bytesize.Bytes(math.Round(float64(figure) * float64(pick(found.got)) / float64(want)))
+			return bytesize.Bytes(math.Round(float64(figure) * float64(pick(found.got)) / float64(want)))
 		}
 	}
-	if len(c.spec.Unmodelled) > 0 { // what an unknown flag takes may be a fixed amount, and not a share
-		return max(scaled, figure+pick(on.got)-pick(on.want))
-	}
-	return scaled
+	return figure
 }
 
 // apply corrects the figures of f that are in doubt. Those that are not are better than any scaling of them.
@@ -101,12 +107,12 @@ func (c *calibration) apply(f Footprint, spec llama.Spec, doubted term) Footprin
 		if doubted == 0 && u.Device.Backend == CUDA {
 			continue
 		}
-		r, measured := c.devices[u.Device.Name]
+		_, measured := c.devices[u.Device.Name]
 		if doubted&(weights|caches) != 0 {
-			u.Model = c.corrected(u.Model, r, func(b Buffers) bytesize.Bytes { return b.Model })
-			u.KV = c.corrected(u.KV, r, func(b Buffers) bytesize.Bytes { return b.KV })
+			u.Model = c.corrected(u.Model, u.Device.Name, func(b Buffers) bytesize.Bytes { return b.Model })
+			u.KV = c.corrected(u.KV, u.Device.Name, func(b Buffers) bytesize.Bytes { return b.KV })
 		}
-		u.Compute, u.Source = c.corrected(u.Compute, r, func(b Buffers) bytesize.Bytes { return b.Compute }), c.source
+		u.Compute, u.Source = c.corrected(u.Compute, u.Device.Name, func(b Buffers) bytesize.Bytes { return b.Compute }), c.source
 		if measured && c.covers(spec) {
 			u.Certain = u.Model + u.KV + u.Device.Context + max(u.Device.Correction, 0)
 			if c.source == Live && c.spec.UBatch == spec.UBatch && c.spec.FlashAttn == spec.FlashAttn {

@@ -63,12 +63,8 @@ func (r *run) chargeExpertCache() {
 	if r.spec.ExpertCache <= 0 || !slices.ContainsFunc(r.Weights, func(w *model.Weight) bool { return w.Expert && r.Homes[w.Index] == ggml.Host }) {
 		return
 	}
-	var total float32
-	for _, share := range r.shares {
-		total += share
-	}
 	for i, a := range r.accounts {
-		a.buffer(&a.Model, int64(float64(r.spec.ExpertCache)*float64(r.shares[i]/total)), 1)
+		a.buffer(&a.Model, int64(float64(r.spec.ExpertCache)*r.share(i)), 1)
 	}
 }
 
@@ -127,8 +123,15 @@ func (r *run) chargeCompute(s ggml.Scheduler, outputs int64) {
 	if reservation.Unpinned || r.Recurrent() || !r.Pinned || r.overridden() || r.PicksBlocks() {
 		served = r.Reserve(s, r.Prompt(1, math.MaxInt32), blocks)
 	}
+	shown := served
+	if batch := r.Prompt(1, math.MaxInt32); r.sees {
+		batch.Embedded = true
+		shown = r.Reserve(s, batch, blocks)
+	}
 	for i, a := range r.accounts {
 		place := ggml.Place(r.placeOf(i))
+		forImages := bytesize.Bytes(max(shown.At(place)-max(served.At(place), reserved.At(place)), 0))
+		a.Scratch, a.Unlikely = a.Scratch+forImages, a.Unlikely+forImages
 		a.buffer(&a.Compute, reserved.At(place), r.copies)
 		a.Scratch += r.copies * bytesize.Bytes(max(served.At(place)-reserved.At(place), 0))
 	}

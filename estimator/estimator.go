@@ -130,6 +130,7 @@ func (e *Estimator) tally(spec llama.Spec, devices []Device, o options) *tally {
 	predicts := slices.Contains(spec.Draft.Types, "draft-mtp")
 
 	main := t.place(e.main, spec, predicts && e.draft == nil)
+	main.sees = e.projector != nil
 	t.doubtBuild(main)
 	for _, u := range spec.Unmodelled {
 		t.doubt(weights|caches|compute, "the estimator does not know what "+u.Flag+", as it is given, does to memory")

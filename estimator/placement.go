@@ -55,12 +55,13 @@ type run struct {
 	tally      *tally
 	spec       llama.Spec
 	accounts   []*account // indexed by ggml.Place
-	shares     []float32  // of each account in the split, adding up to 1
+	shares     []float32  // of each account in the split
 	layers     []Layer
 	predicting bool           // the blocks for multi-token prediction are loaded
 	copies     bytesize.Bytes // how many such contexts there are
 
 	flashUnsupported bool
+	sees             bool // it is given the embeddings of a projector
 }
 
 func (t *tally) place(m *loaded, spec llama.Spec, predicting bool) *run {
@@ -145,6 +146,15 @@ func (r *run) placeLayers() {
 		at := float32(i) / float32(count)
 		r.Layers[first+i] = ggml.Place(slices.IndexFunc(bounds, func(bound float32) bool { return bound > at }))
 	}
+}
+
+// share is the i-th account's part of the split.
+func (r *run) share(i int) float64 {
+	var total float32
+	for _, share := range r.shares {
+		total += share
+	}
+	return float64(r.shares[i] / total)
 }
 
 // typedShares has a share for each device, all zero unless -ts gives some.

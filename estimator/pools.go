@@ -59,14 +59,16 @@ func (r *run) serve(s ggml.Scheduler, batch model.Batch, meeting bool, blocks []
 	s.Assign(g)
 	for i := range pools {
 		pools[i].Sudden = meeting && r.Streams > 1 // prompts are read in turn, and only their ends meet
-	}
-	for _, t := range g.Nodes() {
-		if p := t.Place(); p != ggml.Host {
-			pools[p].Run(r.accounts[p].card, t)
+		if r.joined() {
+			pools[i].Share = r.share(i)
 		}
 	}
-	for i := r.places(); i < len(pools); i++ {
-		pools[i] = pools[0]
+	for _, t := range g.Nodes() {
+		for i, a := range r.accounts {
+			if ggml.Place(r.placeOf(i)) == t.Place() {
+				pools[i].Run(a.card, t)
+			}
+		}
 	}
 }
 

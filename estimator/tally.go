@@ -110,7 +110,11 @@ func (t *tally) footprint() Footprint {
 	f.Devices = make([]Usage, len(t.accounts))
 	for i, a := range t.accounts {
 		u, d := a.Usage, a.Device
-		u.Overhead = max(d.contextCost()+u.CuBLAS+a.rounding+d.Correction, -u.Compute-u.Scratch)
+		guessed := u.Compute + u.Scratch // a correction can take back no more
+		if t.doubted&(weights|caches) != 0 {
+			guessed += u.Model + u.KV
+		}
+		u.Overhead = max(d.contextCost()+u.CuBLAS+a.rounding+d.Correction, -guessed)
 		u.Certain = u.Peak() - a.Unlikely
 		switch {
 		case t.doubted&weights != 0:

@@ -52,6 +52,7 @@ func (op *operation) take(bytes, cells int64) {
 type Pool struct {
 	operations []operation // each different one, in order
 	Sudden     bool        // operations from now on come at their full size, not after every smaller one
+	Share      float64     // if not 0, the part of each weight that the card holds
 }
 
 // Run records what the operation t takes from the pool.
@@ -65,6 +66,9 @@ func (p *Pool) Run(c *Card, t *ggml.Tensor) {
 		c.mulMat(t, &op)
 		if t.Source(0).Cells == 0 {
 			op.input, op.result = t.Source(1).Bytes(), t.Bytes()
+			if p.Share > 0 && op.cuBLAS && t.Source(0).Type.Quantized() {
+				op.requests[0].bytes = int64(float64(op.requests[0].bytes) * p.Share) // the weight, converted
+			}
 		}
 	case ggml.MulMatID:
 		c.mulMatID(t, &op)

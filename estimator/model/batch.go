@@ -12,6 +12,7 @@ type Batch struct {
 	Outputs   int64 // tokens whose logits are wanted
 	Depth     int64 // cells in use in the fullest stream
 	Idle      int64 // recurrent states that are copied along, although their slots are not in the batch
+	Embedded  bool  // it is a part of an image or a sound, and comes as embeddings
 	Reserving bool  // the cells are counted as full, but hold no positions
 	Unpinned  bool  // the scheduler is not told where norms run
 }

@@ -38,10 +38,11 @@ type Encoder struct {
 	Reserved, Largest int64 // positions in the input that is reserved for at start-up, and in the largest
 	Head              Head
 
-	model    *Model
-	patch    int64 // elements of input for each position
-	heads    int64
-	windowed bool
+	model            *Model
+	patch            int64 // elements of input for each position
+	heads            int64
+	windowed, rotary bool
+	taps             int // blocks whose output also goes to the language model
 }
 
 // LoadProjector finds the encoders in a projector file.
@@ -61,11 +62,21 @@ func LoadProjector(file *gguf.File, asked llama.Details, build llama.Build) []*E
 		e := &Encoder{model: m, Reserved: audioPositions, Largest: audioPositions, heads: max(m.number("attention.head_count", 1), 1)}
 		e.Head = Head{m.width / e.heads, m.width / e.heads, 1}
 		if medium == "vision" {
+			e.taps = min(countTaps(file), maxBlocks)
 			e.sizeImages(cmp.Or(m.meta.Text("clip.projector_type"), m.meta.Text("clip.vision.projector_type")), asked)
 		}
 		encoders = append(encoders, e)
 	}
 	return encoders
+}
+
+func countTaps(file *gguf.File) (taps int) {
+	for i := range file.Tensors {
+		if name := file.Tensors[i].Name; strings.HasPrefix(name, "v.deepstack.") && strings.HasSuffix(name, ".fc1.weight") {
+			taps++
+		}
+	}
+	return taps
 }
 
 func (e *Encoder) sizeImages(kind string, asked llama.Details) {
@@ -74,6 +85,7 @@ func (e *Encoder) sizeImages(kind string, asked llama.Details) {
 	budget, known := imageBudgets[kind]
 	patch := max(m.number("patch_size", 1), 1)
 	e.Known, e.patch, e.windowed = known, colours*patch*patch, m.has("n_wa_pattern")
+	e.rotary = budget.limit > 0 && kind != "lfm2"
 	switch side, merge := m.number("image_size", 0)/patch, m.number("spatial_merge_size", budget.merge); {
 	case budget.limit == 0:
 		e.Reserved, e.Largest = side*side, side*side
@@ -104,21 +116,30 @@ func (e *Encoder) Trace(g *ggml.Graph, positions int64, flash bool, place ggml.P
 		}
 	}
 	x := g.Apply(ggml.Fresh, ggml.Dims(c.width, positions), g.Copy(g.Input(gguf.F32, ggml.Dims(e.patch, positions))))
-	for range repeats {
+	var tapped []*ggml.Tensor
+	for i := range repeats + e.taps {
 		x = g.Map(t.linear("attn_out", e.attend(t, t.norm("ln1", x), mask, flash)), x)
-		x = g.Map(x, t.perceptron(t.norm("ln2", x), up, "ffn_gate", down))
+		if x = g.Map(x, t.perceptron(t.norm("ln2", x), up, "ffn_gate", down)); i < e.taps {
+			tapped = append(tapped, x)
+		}
 	}
 	g.Expand(x)
+	for _, kept := range tapped { // their own layers come last in the graph, so they are alive until then
+		g.Expand(g.Copy(kept))
+	}
 }
 
 func (e *Encoder) attend(t *tracer, x, mask *ggml.Tensor, flash bool) *ggml.Tensor {
 	g, fused := t.g, t.linear("attn_qkv", x)
-	project := func(name string) *ggml.Tensor {
+	project := func(name string, rotary bool) *ggml.Tensor {
 		y := t.linear(name, fused)
+		if rotary {
+			y = g.Copy(g.View(y, t.width, t.tokens))
+		}
 		g.Expand(y)
 		return g.View(y, e.Head.Key, t.tokens, e.heads)
 	}
-	q, k, v := project("attn_q"), project("attn_k"), project("attn_v")
+	q, k, v := project("attn_q", e.rotary), project("attn_k", e.rotary), project("attn_v", false)
 	if flash {
 		return t.flashAttention(q, g.Cast(k, gguf.F16), g.Cast(v, gguf.F16), mask)
 	}

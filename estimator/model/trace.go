@@ -32,7 +32,7 @@ func (c *Context) Trace(g *ggml.Graph, batch Batch, blocks []int) {
 	t.positions = g.Input(gguf.I32, ggml.Dims(t.tokens))
 	t.outputRows = g.Input(gguf.I32, ggml.Dims(batch.Outputs))
 	late := c.arch.has(feedsDraft) && c.build.Has(llama.RowsPickedLast) || c.global.has("altup_proj") ||
-		c.global.has("output_res_score") || c.Predict
+		c.global.has("output_res_score") || c.mixes(rwkv) || c.Predict
 
 	x := t.embed()
 	for n, i := range blocks {
@@ -73,6 +73,10 @@ func (t *tracer) embed() *ggml.Tensor {
 	if t.build.Has(llama.EmbeddingInputReserved) {
 		g.Expand(x)
 	}
+	if t.batch.Embedded {
+		t.embedded = x
+		return t.slice(x)
+	}
 	if table := t.weight("token_embd"); table != nil {
 		x = g.GetRows(table, ids)
 	}
@@ -94,6 +98,14 @@ func (t *tracer) embed() *ggml.Tensor {
 		x = t.splitStreams(x)
 	}
 	return x
+}
+
+// slice is one block's part of the embeddings. A device that copies it takes the gaps between its rows too.
+func (t *tracer) slice(embedded *ggml.Tensor) *ggml.Tensor {
+	if !t.batch.Embedded {
+		return t.g.View(embedded, t.width, t.tokens)
+	}
+	return t.g.Apply(ggml.Fresh, ggml.Dims(t.width, t.tokens), t.g.View(embedded, embedded.Shape[:]...))
 }
 
 // pool reduces the embeddings of a batch to one for each sequence.
@@ -124,7 +136,7 @@ func (t *tracer) traceBlock(x *ggml.Tensor, picks bool) *ggml.Tensor {
 		x = t.g.Map(x, scale)
 	}
 	if t.embedded != nil && int64(t.layer) < t.deepstack {
-		x = t.g.Map(x, t.g.View(t.embedded, t.width, x.Shape[1]))
+		x = t.g.Map(x, t.slice(t.embedded))
 	}
 	if t.build.Has(llama.BlockOutputPinned) {
 		t.pin(x)

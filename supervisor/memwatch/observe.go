@@ -99,7 +99,8 @@ func (w *Watch) track(policy planner.Policy) {
 		}
 		reading := drift.Reading{
 			At: w.latest.At, Used: d.used, Room: policy.Available(d.vacated()) - d.used - d.toCome(),
-			Staircase: d.staircase, Ceiling: unbounded, Depth: w.depth,
+			// Images and drafts come at any depth, so the error in their share is allowed for from the start.
+			Staircase: d.staircase + d.Unlikely/4, Ceiling: unbounded, Depth: w.depth,
 		}
 		if w.asPlanned && len(w.plan.Footprint.Doubts) == 0 {
 			reading.Ceiling = d.staircase + d.staircase/4 + firstUse

@@ -98,14 +98,23 @@ func (f *Facts) Decide(ctx context.Context) (planner.Plan, error) {
 	if invalid := p.Footprint.Invalid; invalid != "" && f.Policy.Mode != planner.Observe {
 		return planner.Plan{}, llama.Invalid(errors.New("invalid settings: " + invalid))
 	}
-	if f.mayDryRun && inDoubt(p.Footprint) {
-		// Without a dry run the doubt stands, and the live server settles it.
-		if measured, err := survey.DryRun(ctx, p.Launch); err == nil {
-			f.Estimator = f.Estimator.Calibrated(measured, f.Machine.Devices)
+	// Without a dry run the doubt stands, and the live server settles it. What an unknown flag takes may not be in
+	// proportion to anything, so the choice that the first one leads to is measured too.
+	if f.mayDryRun && inDoubt(p.Footprint) && f.dryRun(ctx, p.Launch) {
+		first := p
+		if p = planner.Decide(f.Request); len(p.Launch.Spec.Unmodelled) > 0 && !p.Launch.Same(first.Launch) && f.dryRun(ctx, p.Launch) {
 			p = planner.Decide(f.Request)
 		}
 	}
 	return p, ctx.Err()
+}
+
+func (f *Facts) dryRun(ctx context.Context, l llama.Launch) bool {
+	measured, err := survey.DryRun(ctx, l)
+	if err == nil {
+		f.Estimator = f.Estimator.Calibrated(measured, f.Machine.Devices)
+	}
+	return err == nil
 }
 
 func readFiles(l llama.Launch, earlier estimator.Files) (estimator.Files, error) {

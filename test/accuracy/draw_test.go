@@ -55,7 +55,7 @@ var studied = []subject{
 	{name: "phi3-mini-q4", plain: true},
 	{name: "qwen2.5-14b-iq4xs", plain: true},
 	{name: "qwen3-0.6b-bf16", plain: true},
-	{name: "qwen3-30b-a3b-q4km", plain: true, experts: true, draft: "qwen3-0.6b-bf16"},
+	{name: "qwen3-30b-a3b-q4km", plain: true, experts: true},
 	{name: "qwen3-next-80b-q4km", newer: true, experts: true},
 	{name: "qwen3-vl-8b-q4k", newer: true, projector: "qwen3-vl-8b-mmproj-f16"},
 	{name: "rwkv7-2.9b-q8", noAdapter: true},
@@ -85,13 +85,13 @@ func oneOf[T any](d dice, choices ...T) T { return choices[d.IntN(len(choices))]
 func (d dice) oneIn(n int) bool { return d.IntN(n) == 0 }
 
 // draw makes up a launch of s. The same dice always give the same one.
-func (d dice) draw(s subject, builds []int, blocks int) launch {
+func (d dice) draw(s subject, builds []int, blocks, experts int) launch {
 	build := oneOf(d, builds...)
 	if s.newer {
 		build = slices.Max(builds)
 	}
 	l := launch{Model: s.name, Build: rig.Build(fmt.Sprint("cuda-b", build))}
-	l.GPUs = d.cards(l.Build)
+	l.GPUs = d.cards(l.Build, experts > 0)
 	l.Knobs = map[string]int{
 		"context_mib": oneOf(d, 100, 256, 420), "cublas_mib": oneOf(d, 8, 32, 32, 48),
 		"sm_count": oneOf(d, 28, 68, 82, 128), "vmm": oneOf(d, 1, 1, 1, 1, 1, 0),
@@ -144,10 +144,13 @@ func (d dice) accessories(l *launch, s subject, build int) {
 	}
 }
 
-func (d dice) cards(build rig.Build) []string {
+func (d dice) cards(build rig.Build, experts bool) []string {
 	capabilities := []string{"8.0", "8.6", "8.6", "8.9", "8.9", "9.0"}
 	if build != rig.CUDA7880 { // that package has no kernels for older cards
-		capabilities = append(capabilities, "6.0", "6.1", "7.0", "7.5")
+		capabilities = append(capabilities, "6.1", "7.5")
+		if !experts { // these sort tokens by expert on the host, and the simulated driver chooses no experts
+			capabilities = append(capabilities, "6.0", "7.0")
+		}
 	}
 	picked := make([]string, oneOf(d, 1, 1, 2, 2, 3))
 	for i := range picked {

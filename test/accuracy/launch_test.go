@@ -3,6 +3,7 @@ package accuracy
 
 import (
 	"fmt"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -111,9 +112,12 @@ type errors []float64
 func (e *errors) add(t *testing.T, l launch) {
 	t.Helper()
 	f := l.estimate(t)
+	// On a card with room, a legacy pool keeps what it would give back on a full one.
+	model, parsed := l.estimator(t)
+	hoards := model.Scratch(parsed.Spec, l.devices(t), math.MaxInt32)
 	assert.Empty(t, f.Invalid, l)
 	assert.True(t, f.Doubts == nil || l.number(t) > llama.Newest, "%v: %v", f.Doubts, l)
-	for _, u := range f.Devices {
+	for i, u := range f.Devices {
 		name := u.Device.Name
 		gpu, err := strconv.Atoi(strings.TrimPrefix(name, "CUDA"))
 		require.NoError(t, err)
@@ -121,7 +125,7 @@ func (e *errors) add(t *testing.T, l launch) {
 		if l.Knobs == nil { // take the handle out of the comparison
 			peak += mib(u.CuBLAS)
 		}
-		miss, sure := mib(u.Peak())-peak, mib(u.Certain)-peak
+		miss, sure := mib(u.Peak()-u.Scratch+hoards[i])-peak, mib(u.Certain)-peak
 		*e = append(*e, miss)
 		detail := fmt.Sprintf("%s %+.0f MiB (certain %+.0f, weights %+.0f, KV %+.0f, compute %+.0f, pool of %.0f): %v", name, miss, sure,
 			mib(u.Model)-l.logged(name, "model", "LoRA"), mib(u.KV)-l.logged(name, "KV", "RS"), mib(u.Compute)-l.logged(name, "compute"), mib(u.Scratch), l)

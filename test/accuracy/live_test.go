@@ -34,7 +34,7 @@ func TestDrawnLaunches(t *testing.T) {
 			for i := range *count {
 				s := subjects[order[i%len(order)]]
 				t.Run(fmt.Sprint(i, "-", s.name), func(t *testing.T) {
-					l := dice{rand.New(rand.NewPCG(*seed, uint64(i)))}.draw(s, builds, number(t, s.name, "block_count"))
+					l := dice{rand.New(rand.NewPCG(*seed, uint64(i)))}.draw(s, builds, number(t, s.name, "block_count"), number(t, s.name, "expert_count"))
 					l.measure(t)
 					l.save(t)
 					found.add(t, l)
@@ -78,7 +78,11 @@ func (l *launch) measure(t *testing.T) {
 	for knob, value := range l.Knobs {
 		sim.Set(knob, value)
 	}
-	server := rig.Start(t, sim.Env(), rig.Server(t, l.Build), l.commandLine(t)...)
+	args := l.commandLine(t)
+	if l.number(t) >= int(llama.BufferLinesHidden) {
+		args = append(args, "-lv", "4")
+	}
+	server := rig.Start(t, sim.Env(), rig.Server(t, l.Build), args...)
 	server.AwaitReady()
 	l.fill(t, server)
 

@@ -266,3 +266,46 @@ func FuzzRead(f *testing.F) {
 		}
 	})
 }
+
+func TestThePhaseAndTheDeviceComeFromTheFirstCause(t *testing.T) {
+	const nccl = "h:1:7 [1] alloc.h:2 NCCL WARN Cuda failure 2 'out of memory'\nCUDA error: unhandled cuda error\n  current device: 0, in function f at x.cu:1\n"
+	for log, want := range map[string]string{
+		nccl:                   "oom-load CUDA1",
+		started + ready + nccl: "oom-runtime CUDA1",
+		"radv/amdgpu: Not enough memory for command submission.\nerror loading model: vk::Queue::submit: ErrorDeviceLost\n": "oom-load ",
+		started + "ggml-backend-meta.cpp:1522: GGML_ASSERT(bufs.back() != nullptr) failed\n":                                "oom-load ",
+		"srv start: couldn't bind HTTP server socket, hostname: a, port: 1\n" + served:                                      "port-in-use ",
+		"[ 9.1] amdgpu 0000:03:00.0: amdgpu: [gfxhub] page fault (src_id:0 ring:24 vmid:8 pasid:1)\n":                       "crash ",
+	} {
+		f := read(t, log)
+		assert.Equal(t, want, string(f.Cause)+" "+f.Device, log)
+	}
+}
+
+func TestALostDraftIsNamedAndIsNoFailure(t *testing.T) {
+	const lost = kvOOM + "failed to create draft context\n"
+	f := read(t, lost+"srv    load_model: speculative decoding context not initialized\n")
+	assert.Equal(t, diagnosis.Benign, f.Cause)
+	assert.Contains(t, text(t, f), "no speculative decoding")
+	assert.Equal(t, diagnosis.OOMLoad, read(t, lost+"main: exiting due to model loading error\n").Cause)
+}
+
+func TestAdviceFitsTheLog(t *testing.T) {
+	const sycl, metal = "ERROR_OUT_OF_DEVICE_MEMORY\n", "error: Insufficient Memory (00000008:kIOGPUCommandBufferCallbackErrorOutOfMemory)\n"
+	for _, c := range []struct{ load, failure, given, withheld string }{
+		{"", poolOOM, flash, noSpeculation},
+		{"llama_context: flash_attn    = enabled\n", poolOOM, smallerStep, flash},
+		{"llama_context: n_ubatch      = 256\n", poolOOM, lessContext, "-ub"},
+		{"llama_context: n_ubatch      = 4096\n", poolOOM, "-ub 512", smallerStep},
+		{"adding speculative implementation 'ngram-mod'\n", poolOOM, noSpeculation, rebalance},
+		{"", "CUDA error: out of memory\n", "nvidia-smi", "amd-smi"},
+		{"", "ROCm error: out of memory\n", "amd-smi", "nvidia-smi"},
+		{"", "radv/amdgpu: Not enough memory for command submission.\n", "amd-smi", "nvidia-smi"},
+		{"", sycl, "xpu-smi", "nvidia-smi"},
+		{"", metal, "Activity Monitor", "nvidia-smi"},
+	} {
+		advice := strings.Join(read(t, started+c.load+ready+c.failure).Advice, "\n")
+		assert.Contains(t, advice, c.given, c)
+		assert.NotContains(t, advice, c.withheld, c)
+	}
+}
