@@ -30,6 +30,7 @@ type Service struct {
 	Port            int
 	ReusePort       bool
 	APIPrefix       string
+	HealthRoute     string   // a second name for /health
 	APIKeys         []string // with those from key files
 	TLSCert, TLSKey string
 

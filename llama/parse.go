@@ -250,6 +250,9 @@ func (s *state) resolveService(env []string) {
 		if port, err := parseInt(value); err == nil {
 			s.service.Port = port
 		}
+		if route, _ := LookupEnv(env, "AIP_HEALTH_ROUTE"); route != "" {
+			s.service.HealthRoute = "/" + strings.TrimPrefix(route, "/")
+		}
 	}
 	s.service.Hosts = []string{s.host}
 	if strings.Contains(s.host, ",") && !strings.HasSuffix(s.host, ".sock") || s.build.help.mentions("--host", "comma") {

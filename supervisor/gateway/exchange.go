@@ -30,7 +30,7 @@ type exchange struct {
 func (g *Gateway) newExchange(w http.ResponseWriter, r *http.Request) *exchange {
 	f := g.front.Load()
 	x := &exchange{Gateway: g, front: f, request: r, endpoint: strings.TrimPrefix(r.URL.Path, f.prefix)}
-	x.route = classify(r.Method, r.URL.Path, f.prefix)
+	x.route = f.classify(r.Method, r.URL.Path)
 	if asksForUpgrade(r) && x.route.kind == page {
 		x.route.kind = tunnel
 	}

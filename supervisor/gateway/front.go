@@ -19,16 +19,16 @@ import (
 
 // front is how the service presents itself and whom it lets in. It is immutable.
 type front struct {
-	prefix string
-	keys   []string
-	tls    *tls.Config // nil for plain HTTP
+	prefix, healthRoute string
+	keys                []string
+	tls                 *tls.Config // nil for plain HTTP
 
 	checksHost bool
 	origins    string
 }
 
 func newFront(s llama.Service, certificate *tls.Certificate) *front {
-	f := &front{prefix: s.APIPrefix, keys: s.APIKeys, checksHost: s.ChecksHost, origins: s.Origins}
+	f := &front{prefix: s.APIPrefix, healthRoute: s.HealthRoute, keys: s.APIKeys, checksHost: s.ChecksHost, origins: s.Origins}
 	if certificate != nil {
 		f.tls = &tls.Config{Certificates: []tls.Certificate{*certificate}, MinVersion: tls.VersionTLS12}
 	}

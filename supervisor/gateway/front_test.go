@@ -134,3 +134,11 @@ func TestTheWardenKeepsToTheServersOrigins(t *testing.T) {
 		assert.NotContains(t, got.header.Get("Access-Control-Allow-Origin"), "other")
 	}
 }
+
+func TestVertexNamesAHealthRouteOfItsOwn(t *testing.T) {
+	for env, want := range map[string]kind{"AIP_MODE=PREDICTION": health, "AIP_MODE=": page} {
+		l, err := llama.Parse(llama.Assume(llama.Newest), nil, []string{env, "AIP_HEALTH_ROUTE=alive"})
+		require.NoError(t, err)
+		assert.Equal(t, want, newFront(l.Service, nil).classify(http.MethodGet, "/alive").kind, env)
+	}
+}

@@ -93,17 +93,20 @@ var getRoutes = map[string]route{
 }
 
 // classify finds the route of a request whose decoded path is given.
-func classify(method, path, prefix string) route {
-	endpoint, under := strings.CutPrefix(path, prefix)
+func (f *front) classify(method, path string) route {
+	endpoint, under := strings.CutPrefix(path, f.prefix)
 	switch method {
 	case http.MethodOptions:
 		return route{kind: page, public: true}
 	case http.MethodGet, http.MethodHead:
+		if under && endpoint == f.healthRoute && endpoint != "" {
+			return route{kind: health}
+		}
 		r, known := getRoutes[endpoint]
 		if !known || !under {
 			return route{kind: page, public: true}
 		}
-		r.public = r.public && prefix == ""
+		r.public = r.public && f.prefix == ""
 		return r
 	case http.MethodPost:
 		if under {
