@@ -36,7 +36,7 @@ var studied = []subject{
 	{name: "gemma3-27b-q4km", plain: true, projector: "gemma3-27b-mmproj-f16"},
 	{name: "gemma3n-e4b-q8", sharedKV: true},
 	{name: "glm4-9b-f16"},
-	{name: "glm4.5-air-q4k", plain: true},
+	{name: "glm4.5-air-q4k"},
 	{name: "gpt-oss-20b-mxfp4", plain: true, experts: true},
 	{name: "granite4-h-small-q4km", experts: true},
 	{name: "jamba-mini-q4k"},
