@@ -19,7 +19,8 @@ type subject struct {
 	plainKV   bool // its heads cannot be quantized or have no flash kernel
 	sharedKV  bool // the scheduler aborts if such a cache is on the host
 	noAdapter bool // it has none of the matrices that the zoo adapts
-	plain     bool // a transformer that can be split by tensor, and can take drafts back
+	plain     bool // it can be split by tensor, and can check drafts
+	predicts  bool // it has a block for multi-token prediction
 	draft     string
 	projector string
 }
@@ -78,6 +79,13 @@ var heldBack = []subject{
 	{name: "starcoder2-15b-q5k", plain: true},
 }
 
+// recent are the models that no packaged CUDA build loads.
+var recent = []subject{
+	{name: "gemma4-31b-q4km", plain: true},
+	{name: "qwen3.5-35b-a3b-q4km", experts: true, plain: true},
+	{name: "qwen3.8-27b-iq4xs", plain: true, predicts: true},
+}
+
 type dice struct{ *rand.Rand }
 
 func oneOf[T any](d dice, choices ...T) T { return choices[d.IntN(len(choices))] }
@@ -121,6 +129,7 @@ func (d dice) draw(s subject, builds []int, blocks, experts int) launch {
 		l.Args = slices.Concat([]string{"-ngl", "99", "-c", context}, d.split(len(l.GPUs)), []string{"-sm", "tensor"}, d.batches())
 		return l
 	}
+	s.plain, s.predicts = s.plain && placement == nil, s.predicts && placement == nil // long answers need the GPU
 	d.accessories(&l, s, build)
 	return l
 }
@@ -134,6 +143,8 @@ func (d dice) accessories(l *launch, s subject, build int) {
 		if l.Draft, l.Args = s.draft, append(l.Args, "-ngld", "99"); build >= draftTypeSince {
 			l.Args = append(l.Args, "--spec-type", "draft-simple")
 		}
+	case s.predicts && !d.oneIn(4):
+		l.Args = append(l.Args, "--spec-type", "draft-mtp", "--spec-draft-n-max", oneOf(d, "2", "4", "12"))
 	case s.projector != "" && !slices.Contains(l.Args, "off") && !d.oneIn(4):
 		// An image must fit one slot, and for some models one micro-batch.
 		l.Projector, l.Args = s.projector, append(l.Args, "-c", "8192", "-np", "1", "-ub", "512")

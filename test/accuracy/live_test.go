@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -27,7 +28,11 @@ var (
 
 func TestDrawnLaunches(t *testing.T) {
 	builds := builds(t)
-	for name, subjects := range map[string][]subject{"studied": studied, "held-back": heldBack} {
+	sets := map[string][]subject{"studied": studied, "held-back": heldBack}
+	if slices.Max(builds) >= llama.Newest {
+		sets["recent"] = recent
+	}
+	for name, subjects := range sets {
 		t.Run(name, func(t *testing.T) {
 			var found errors
 			order := rand.New(rand.NewPCG(*seed, 0)).Perm(len(subjects))

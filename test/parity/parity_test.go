@@ -90,7 +90,7 @@ func probes() []probe {
 }
 
 // volatile matches timings, ids and counters.
-var volatile = regexp.MustCompile(`"timings":\{[^}]*\}|"(created|created_at|completed_at|id_task|id_slot)":\d+|` +
+var volatile = regexp.MustCompile(`"timings":\{[^}]*\}|"(created|created_at|completed_at|id_task|id_slot|n_prompt_tokens)":\d+|` +
 	`(chatcmpl-|resp_|msg_|<__media_)[A-Za-z0-9]+|"args":\[[^]]*]|(?m)^llamacpp:\S+ \S+`)
 
 // steady is the part of an answer that two runs of a server share.
