@@ -1,7 +1,6 @@
 package llama
 
 import (
-	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -123,10 +122,6 @@ func files(o option, at func(*state) *[]string) *option {
 
 // otherArity knows the flags that mean nothing to the warden, for when no server can be asked.
 func otherArity(flag string) (int, bool) {
-	for arity, names := range otherFlags() {
-		if slices.Contains(names, flag) {
-			return arity, true
-		}
-	}
-	return 0, false
+	arity, known := otherFlags()[flag]
+	return arity, known
 }

@@ -5,9 +5,15 @@ import (
 	"sync"
 )
 
-// otherFlags are those that are known to move little or no memory, by the number of values that they take.
-var otherFlags = sync.OnceValue(func() [][]string {
-	return [][]string{strings.Fields(otherSwitches), strings.Fields(otherSettings), {"--control-vector-layer-range", "--spec-replace"}}
+// otherFlags are those that are known to move little or no memory, with the number of values that each takes.
+var otherFlags = sync.OnceValue(func() map[string]int {
+	arities := make(map[string]int, 400)
+	for arity, names := range []string{otherSwitches, otherSettings, "--control-vector-layer-range --spec-replace"} {
+		for name := range strings.FieldsSeq(names) {
+			arities[name] = arity
+		}
+	}
+	return arities
 })
 
 const otherSwitches = `

@@ -1,7 +1,7 @@
 package llama
 
 import (
-	"maps"
+	"cmp"
 	"slices"
 )
 
@@ -49,11 +49,12 @@ func harmless(flag string) bool {
 // unknownOptions has one option for each flag of the help that no table has.
 func (b Build) unknownOptions() []*option {
 	var unknown []*option
-	for _, flag := range slices.Sorted(maps.Keys(b.help)) {
+	for flag := range b.help {
 		if o := b.unknownOption(flag); o != nil && o.name() == flag {
 			unknown = append(unknown, o)
 		}
 	}
+	slices.SortFunc(unknown, func(x, y *option) int { return cmp.Compare(x.names, y.names) })
 	return unknown
 }
 

@@ -218,6 +218,7 @@ var patterns = [...]struct {
 
 	// Settings.
 	{"couldn't bind {*}server socket", Event{Kind: PortInUse, Reason: noBind}},
+	{"tools setup failed", Event{Kind: BadArgs, Flag: "--tools", Reason: "a tool is unknown or could not be set up"}},
 	{"ddress already in use", Event{Kind: PortInUse, Reason: noBind}},
 	{"Failed to create server socket", Event{Kind: PortInUse, Reason: noBind}},
 	{"error while handling argument {flag}", Event{Kind: BadArgs, Reason: "bad value for a flag"}},

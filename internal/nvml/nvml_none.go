@@ -13,4 +13,4 @@ func openDriver() (*driver, *failure) {
 }
 
 func (*driver) identities() gpu.Sample { return gpu.Sample{} }
-func (*driver) sample() Sample         { return gpu.Sample{} }
+func (*driver) sample() gpu.Sample     { return gpu.Sample{} }
