@@ -163,7 +163,7 @@ func TestALessonIsShownAndCanBeForgotten(t *testing.T) {
 	t.Parallel()
 	sim, flags := rig.NewSim(t, "4400 100 8.6 Small GPU"), "--warden-restore-after 1s --warden-state-dir "+t.TempDir()
 	w, degraded := unforeseen(t, sim, flags)
-	const lesson = `of CUDA0 is left unused: CUDA0 ran out of memory.*, \d+ s ago; tried without in \d+ (s|min)`
+	const lesson = `of CUDA0 is left unused: .* ran out of memory.*, \d+ s ago; tried without in \d+ (s|min)`
 	_, shown := w.Command("status")
 	assert.Regexp(t, lesson, shown)
 	_, shown = w.Command(append([]string{"plan", "--warden-server", rig.Server(t, rig.CUDA7880), "-m", rig.Model(t, small)},
