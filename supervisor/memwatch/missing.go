@@ -2,6 +2,7 @@ package memwatch
 
 import (
 	"slices"
+	"strings"
 
 	"llama-warden/estimator"
 	"llama-warden/logparse"
@@ -12,7 +13,13 @@ import (
 // counts, if the caller expects one that does.
 func (w *Watch) MissingDevice(log *logparse.Summary, expectsUse bool) string {
 	used, buffers := log.Devices(), log.Buffers()
-	logged := len(used)+len(buffers) > 0
+	// A name that no listing gave may stand for any device, as "Meta()" does for all under -sm tensor.
+	unlisted := func(name string) bool {
+		return name != logparse.Host && !slices.ContainsFunc(w.machine, func(d estimator.Device) bool { return strings.HasPrefix(name, d.Name) })
+	}
+	logged := len(used)+len(buffers) > 0 &&
+		!slices.ContainsFunc(used, func(u logparse.Device) bool { return unlisted(u.Name) }) &&
+		!slices.ContainsFunc(buffers, func(b logparse.Buffers) bool { return unlisted(b.Device) })
 	for _, d := range w.devices {
 		name := d.Device.Name
 		switch {

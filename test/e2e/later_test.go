@@ -77,3 +77,13 @@ exec SERVER "$@"
 	require.NoError(t, w.Prompt(14000))
 	assert.Equal(t, operator.Restarts{diagnosis.OOMRuntime: 1}, w.AwaitServing().Restarts)
 }
+
+func TestDevicesThatTheLogJoinsUnderOneNameAreNotMissing(t *testing.T) {
+	t.Parallel()
+	server := writeFile(t, "llama-server", strings.ReplaceAll(`#!/bin/bash
+case "$*" in *server.sock*) exec SERVER "$@" 2> >(sed -u 's/CUDA[0-9]/Meta()/g' >&2);; esac
+exec SERVER "$@"
+`, "SERVER", rig.Server(t, rig.CUDA7880)))
+	w := operator.Serve(t, rig.NewSim(t, rig.RTX3060, rig.RTX3060).Env(), rig.CUDA7880, small, "-c 1024 --warden-server "+server)
+	assert.Empty(t, w.Restarts())
+}
