@@ -65,7 +65,7 @@ const (
 	HalfPrecisionMask     Change = 9410  // with flash attention
 	LogitsPerSlot         Change = 9460  // the server reserves rows per slot, not per micro-batch
 	DequantizedKVReserved Change = 9489  // in the compute buffer; before: in the pool
-	ImagesBatched         Change = 9617  // several slices of an image are encoded at once
+	ImagesBatched         Change = 9617  // some projectors encode several images or slices at once
 	KeysConvertedToF32    Change = 9890  // in the pool, without flash attention
 	PromptCacheStrict     Change = 9908  // before: one entry was kept even above the limit
 	CheckpointsThinned    Change = 9978  // those of earlier requests stay --checkpoint-min-step apart

@@ -12,17 +12,30 @@ import (
 // An imageBudget is how many tokens a projector for images of any size reserves for, and allows.
 type imageBudget struct{ reserved, limit, merge int64 }
 
+// inFile stands for a limit that the file gives, in pixels.
+const inFile = -1
+
+// batchedImages has the tokens of one image, for the projectors that encode several at once.
+var batchedImages = map[string]int64{"gemma4v": 280, "internvl": 256}
+
 // imageBudgets is keyed by projector type. One with a zero budget scales every image to a fixed size.
 var imageBudgets = map[string]imageBudget{
+	"dots_ocr":         {46 * 46, inFile, 2},
+	"exaone4_5":        {46 * 46, inFile, 2},
 	"gemma3":           {},
 	"gemma4v":          {256, 280, 3},
 	"glm4v":            {46 * 46, 4096, 2},
+	"hunyuanvl":        {32 * 32, 16384, 2},
 	"idefics3":         {},
 	"internvl":         {},
 	"kimivl":           {256, 1024, 2},
 	"lfm2":             {256, 256, 2},
 	"llama4":           {},
+	"mimovl":           {46 * 46, inFile, 2},
+	"minimax_m3":       {256, 576, 2},
 	"mlp":              {},
+	"muse-glimmer":     {32 * 32, 4096, 2},
+	"paddleocr":        {28 * 28, inFile, 2},
 	"pixtral":          {256, 1024, 1},
 	"qwen2.5vl_merger": {46 * 46, 4096, 2},
 	"qwen2vl_merger":   {46 * 46, 4096, 2},
@@ -80,19 +93,29 @@ func countTaps(file *gguf.File) (taps int) {
 }
 
 func (e *Encoder) sizeImages(kind string, asked llama.Details) {
-	const colours, earlySide, earlyLimit = 3, 8, 1024
+	const colours, earlySide, earlyLimit, usualBatch = 3, 8, 1024, 1024
 	m := e.model
 	budget, known := imageBudgets[kind]
 	patch := max(m.number("patch_size", 1), 1)
 	e.Known, e.patch, e.windowed = known, colours*patch*patch, m.has("n_wa_pattern")
+	side, merge := m.number("image_size", 0)/patch, max(m.number("spatial_merge_size", budget.merge), 1)
+	switch {
+	case budget.limit == inFile:
+		budget.limit = max(m.number("image_max_pixels", 0)/(patch*patch)/(merge*merge), budget.reserved)
+	case budget.limit > 0 && asked.ImageTokens > 0:
+		budget.limit = min(int64(asked.ImageTokens), maxNumber)
+	}
 	e.rotary = budget.limit > 0 && kind != "lfm2"
-	switch side, merge := m.number("image_size", 0)/patch, m.number("spatial_merge_size", budget.merge); {
+	switch {
 	case budget.limit == 0:
 		e.Reserved, e.Largest = side*side, side*side
 	case m.build.Has(llama.ProjectorWarmupTokens):
-		e.Reserved, e.Largest = budget.reserved*merge*merge, cmp.Or(min(int64(max(asked.ImageTokens, 0)), maxNumber), budget.limit)*merge*merge
+		e.Reserved, e.Largest = budget.reserved*merge*merge, budget.limit*merge*merge
 	default:
 		e.Reserved, e.Largest = earlySide*earlySide, (earlyLimit/patch)*(earlyLimit/patch)
+	}
+	if tokens := batchedImages[kind]; tokens > 0 && m.build.Has(llama.ImagesBatched) {
+		e.Largest *= max(min(int64(cmp.Or(asked.ImageBatch, usualBatch)), maxNumber)/max(tokens, budget.limit), 1)
 	}
 }
 
