@@ -118,7 +118,7 @@ upstream-check: rig ## Report what SERVER, any llama-server, has or does that th
 	@test -x '$(SERVER)' || { echo 'name a llama-server: make upstream-check SERVER=path' >&2; exit 2; }
 	failed=0; \
 	$(SLOW_TEST) -tags upstream ./test/upstream -args -models '$(abspath $(MODELS))' || failed=1; \
-	$(SLOW_TEST) ./test/accuracy -run Drawn -args -launches $(LAUNCHES) -seed $(SEED) || failed=1; \
+	$(SLOW_TEST) ./test/accuracy -run 'Drawn|Healthy' -args -launches $(LAUNCHES) -seed $(SEED) || failed=1; \
 	$(SLOW_TEST) ./test/parity || failed=1; \
 	exit $$failed
 

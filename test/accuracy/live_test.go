@@ -76,13 +76,18 @@ func number(t *testing.T, model, key string) int {
 
 var bufferLine = regexp.MustCompile(`(\S+) +(model|KV|RS|LoRA|compute) buffer size = +([\d.]+) MiB`)
 
-// measure runs the real server to a full context.
-func (l *launch) measure(t *testing.T) {
-	t.Log(l)
+func (l launch) machine(t *testing.T) *rig.Sim {
 	sim := rig.NewSim(t, l.GPUs...)
 	for knob, value := range l.Knobs {
 		sim.Set(knob, value)
 	}
+	return sim
+}
+
+// measure runs the real server to a full context.
+func (l *launch) measure(t *testing.T) {
+	t.Log(l)
+	sim := l.machine(t)
 	args := l.commandLine(t)
 	if l.number(t) >= int(llama.BufferLinesHidden) {
 		args = append(args, "-lv", "4")
