@@ -118,15 +118,15 @@ func (r *run) chargeCompute(s ggml.Scheduler, outputs int64) {
 	}
 	reservation := r.Reservation(outputs)
 	reserved := r.Reserve(s, reservation, blocks)
-	served := reserved
+	served, prompt := reserved, r.Prompt(1, math.MaxInt32)
 	// A graph of another form is allocated afresh, and its holes can add up to more.
 	if reservation.Unpinned || r.Recurrent() || !r.Pinned || r.overridden() || r.PicksBlocks() {
-		served = r.Reserve(s, r.Prompt(1, math.MaxInt32), blocks)
+		served = r.Reserve(s, prompt, blocks)
 	}
 	shown := served
-	if batch := r.Prompt(1, math.MaxInt32); r.sees {
-		batch.Embedded = true
-		shown = r.Reserve(s, batch, blocks)
+	if r.sees {
+		prompt.Embedded = true
+		shown = r.Reserve(s, prompt, blocks)
 	}
 	for i, a := range r.accounts {
 		place := ggml.Place(r.placeOf(i))

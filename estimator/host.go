@@ -82,11 +82,10 @@ func (t *tally) chargeHost(main *run) {
 
 // mostCheckpoints bounds the checkpoints of a slot that holds that many tokens.
 func mostCheckpoints(spec llama.Spec, build llama.Build, tokens int64) int64 {
-	const fresh = 3 // the latest request adds one at its last message, and two near its end
-	step := int64(max(build.CheckpointStep(), 1))
-	if !build.Has(llama.CheckpointsThinned) {
-		return min(int64(max(spec.Checkpoints, 0)), ggml.Pad(tokens, step)/step)
+	step, fresh := int64(max(build.CheckpointStep(), 1)), int64(0)
+	if build.Has(llama.CheckpointsThinned) {
+		// The latest request adds one at its last message, and two near its end.
+		step, fresh = cmp.Or(int64(spec.CheckpointStep), step), 3
 	}
-	step = cmp.Or(int64(spec.CheckpointStep), step)
 	return min(int64(max(spec.Checkpoints, 0)), ggml.Pad(tokens, step)/step+fresh)
 }

@@ -139,9 +139,6 @@ func (r *run) placeLayers() {
 	r.Pinned = count == units
 
 	bounds := r.splitBounds()
-	if r.joined() {
-		r.shares, bounds = r.tensorSplit(), []float32{1}
-	}
 	for i := range count {
 		at := float32(i) / float32(count)
 		r.Layers[first+i] = ggml.Place(slices.IndexFunc(bounds, func(bound float32) bool { return bound > at }))
@@ -170,6 +167,10 @@ func (r *run) typedShares() []float32 {
 
 // splitBounds is the running total of the devices' shares, ending in 1.
 func (r *run) splitBounds() []float32 {
+	if r.joined() {
+		r.shares = r.tensorSplit()
+		return []float32{1}
+	}
 	r.shares = r.typedShares()
 	if slices.Max(r.shares) == 0 {
 		for i, a := range r.accounts {
