@@ -45,6 +45,14 @@ type Service struct {
 	LogsDisabled    bool    // or set too low to show progress
 	HTTPThreads     int     // as typed; 0 if unset
 	Threads         Threads // set by Private
+
+	Generation Generation
+}
+
+// Generation is what a server applies to the requests that do not say otherwise.
+type Generation struct {
+	Limit       int  // of tokens; none unless positive
+	Constrained bool // by a grammar or a schema
 }
 
 // Threads is how many requests a private server can be given at once, and still answer the warden.

@@ -83,6 +83,19 @@ func custom(o option, read func(*state, string) error) *option {
 	return &o
 }
 
+// constraint is an option that also gives every answer a grammar.
+func constraint(o *option) *option {
+	read := o.read
+	o.read = func(s *state, value string) error {
+		s.service.Generation.Constrained = value != ""
+		if read == nil {
+			return nil
+		}
+		return read(s, value)
+	}
+	return o
+}
+
 // layers is an option that takes a number of layers. Asking for "auto" is not a choice.
 func layers(o option, at func(*state) *int) *option {
 	o.format = func(s *state) string { return strconv.Itoa(*at(s)) }

@@ -35,11 +35,11 @@ const otherSettings = `
 	--cpu-mask-draft --cpu-range --cpu-range-batch --cpu-range-draft --cpu-strict --cpu-strict-batch
 	--cpu-strict-batch-draft --cpu-strict-draft -Cr -Crb -Crd --defrag-thold --draft-min --draft-n-min
 	--draft-p-min --draft-p-split --dry-allowed-length --dry-base --dry-multiplier --dry-penalty-last-n
-	--dry-sequence-breaker -dt --dynatemp-exp --dynatemp-range --embd-normalize --frequency-penalty --grammar
-	--image-min-tokens -j --json-schema --keep -l --lazy-mode -lcd -lcs --log-colors --log-prompts-dir --logit-bias
+	--dry-sequence-breaker -dt --dynatemp-exp --dynatemp-range --embd-normalize --frequency-penalty
+	--image-min-tokens --keep -l --lazy-mode -lcd -lcs --log-colors --log-prompts-dir --logit-bias
 	--lookup-cache-dynamic --lookup-cache-static -lzm --media-path --min-p --mirostat --mirostat-ent --mirostat-lr
-	--models-dir --models-max --models-memory-margin --moe-cache-cpu-share -n --n-predict --numa --path --poll
-	--poll-batch --poll-batch-draft --poll-draft --pooling --predict --presence-penalty --prio --prio-batch
+	--models-dir --models-max --models-memory-margin --moe-cache-cpu-share --numa --path --poll
+	--poll-batch --poll-batch-draft --poll-draft --pooling --presence-penalty --prio --prio-batch
 	--prio-batch-draft --prio-draft -r -rea --reasoning --reasoning-budget --reasoning-budget-message
 	--reasoning-effort --reasoning-format --repeat-last-n --repeat-penalty --reverse-prompt --rope-freq-base
 	--rope-freq-scale --rope-scale --rope-scaling -s --sampler-seq --samplers --sampling-seq --seed

@@ -42,15 +42,8 @@ func service() []family {
 			func(s *snapshot) float64 { return bit(s.State == status.Serving) }),
 		single(gauge, "degraded", "1 while the server runs with less than was asked for.",
 			func(s *snapshot) float64 { return bit(s.Degraded) }),
-		{
-			"restarts_total", "Restarts of the server by cause, planned ones included.", counter,
-			[]string{"cause"},
-			func(s *snapshot, emit emitter) {
-				for _, cause := range diagnosis.RestartCauses() {
-					emit(float64(s.Restarts[cause]), string(cause))
-				}
-			},
-		},
+		countBy("restarts_total", "Restarts of the server by cause, planned ones included.", "cause",
+			diagnosis.RestartCauses(), func(s *snapshot) map[diagnosis.Cause]uint64 { return s.Restarts }),
 		{
 			"context_tokens", "The longest request that the server accepts.", gauge, nil,
 			func(s *snapshot, emit emitter) {
@@ -113,7 +106,10 @@ func traffic() []family {
 		single(gauge, "requests_held", "Requests that wait for the next server.", func(s *snapshot) int { return s.Requests.Held }),
 		single(counter, "requests_replayed_total", "Requests sent again after their server died.", func(s *snapshot) uint64 { return s.Requests.Replayed }),
 		single(counter, "requests_rejected_total", "Requests that the warden itself answered with an error.", func(s *snapshot) uint64 { return s.Requests.Rejected }),
-		single(counter, "streams_cut_total", "Streams that ended with an error event because their server died.", func(s *snapshot) uint64 { return s.Requests.Cut }),
+		countBy("streams_continued_total", "Times that a stream went on after its server had stopped.", "method",
+			status.Methods(), func(s *snapshot) map[status.Method]uint64 { return s.Requests.Continued }),
+		countBy("streams_cut_total", "Streams that ended with an error event because their server died.", "reason",
+			status.CutReasons(), func(s *snapshot) map[status.CutReason]uint64 { return s.Requests.CutBy }),
 		single(gauge, "stalled_seconds", "How long the server has had work and shown no progress.", func(s *snapshot) float64 { return s.Requests.Stalled }),
 	}
 }
@@ -124,6 +120,15 @@ type number interface {
 
 func single[N number](kind prometheus.ValueType, name, help string, value func(*snapshot) N) family {
 	return family{name, help, kind, nil, func(s *snapshot, emit emitter) { emit(float64(value(s))) }}
+}
+
+// countBy has a series for every value from the start, so that the first increase shows.
+func countBy[Value ~string](name, help, label string, values []Value, counts func(*snapshot) map[Value]uint64) family {
+	return family{name, help, counter, []string{label}, func(s *snapshot, emit emitter) {
+		for _, value := range values {
+			emit(float64(counts(s)[value]), string(value))
+		}
+	}}
 }
 
 func optional[N number](name, help string, value func(*snapshot) *N) family {

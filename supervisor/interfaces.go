@@ -59,10 +59,10 @@ type Probe interface {
 // Gateway is the clients' way to the server. Package gateway has the real one, and says what each call does.
 type Gateway interface {
 	Configure(llama.Service, *tls.Certificate)
-	SetHoldTimeout(time.Duration)
+	SetPolicy(gateway.Policy)
 	Activity() gateway.Activity
 
-	Open(context.Context) (lost []string, err error)
+	Open(context.Context, gateway.Model) (lost []string, err error)
 	Hold()
 	Resume()
 	Drained() <-chan struct{}

@@ -69,9 +69,12 @@ func (s *supervisor) publish() status.Snapshot {
 		Asked: s.intent.Launch.RedactedArgs(),
 		Requests: status.Requests{
 			InFlight: activity.InFlight, Held: activity.Held,
-			Replayed: activity.Replayed, Rejected: activity.Rejected, Cut: activity.Cut,
+			Replayed: activity.Replayed, Rejected: activity.Rejected, Continued: activity.Continued, CutBy: activity.Cut,
 		},
 		Restarts: maps.Clone(h.restarts), Incidents: h.incidents, Reloads: h.reloads, Lessons: s.intent.record.Describe(now),
+	}
+	for _, streams := range activity.Cut {
+		snapshot.Requests.Cut += streams
 	}
 	if h.rejected && h.state == status.Serving {
 		snapshot.Line += "; the latest edit of the config was rejected"

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"strings"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 
 	"llama-warden/internal/llamaapi"
 	"llama-warden/logparse/diagnosis"
+	"llama-warden/supervisor/gateway"
 	"llama-warden/supervisor/lifecycle"
 	"llama-warden/supervisor/memwatch"
 )
@@ -66,9 +68,13 @@ func (s *supervisor) open() {
 	s.lock.Release()
 	s.server.MarkReady()
 	s.server.ready = true
+	model := gateway.Model{Source: fmt.Sprint(s.intent.Launch.Spec.Model)}
+	if file := s.intent.facts.Files.Model; file != nil {
+		model.Stamp = file.Stamp()
+	}
 	s.sampleThen(func() { // drift is measured from here
 		s.beside(s.task, func(ctx context.Context) completion {
-			lost, err := s.Gateway.Open(ctx)
+			lost, err := s.Gateway.Open(ctx, model)
 			if err != nil {
 				return s.then(lifecycle.Failed{Reason: lifecycle.Because(diagnosis.Crash, "it failed while its state was being restored: "+err.Error())})
 			}

@@ -14,6 +14,7 @@ import (
 
 	"llama-warden/llama"
 	"llama-warden/supervisor/cardlock"
+	"llama-warden/supervisor/gateway"
 	"llama-warden/supervisor/lifecycle"
 	"llama-warden/supervisor/settings"
 	"llama-warden/supervisor/status"
@@ -177,7 +178,7 @@ func (s *supervisor) adopt(i intent) {
 	limits := limitsOf(i.Settings)
 	s.machine = s.machine.WithLimits(limits)
 	s.Log.SetLevel(i.Settings.LogLevel)
-	s.Gateway.SetHoldTimeout(i.Settings.HoldTimeout)
+	s.Gateway.SetPolicy(gateway.Policy{HoldTimeout: i.Settings.HoldTimeout, ContinueStreams: i.Settings.ContinueStreams})
 	tick := limits.Tick()
 	if watchdog := s.Notifier.WatchdogInterval(); watchdog > 0 {
 		tick = min(tick, watchdog/4)

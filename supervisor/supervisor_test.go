@@ -71,16 +71,16 @@ func (f *fakeServer) Progress(context.Context) (llamaapi.Progress, error) {
 // idleGateway has no clients.
 type idleGateway struct{}
 
-func (idleGateway) Configure(llama.Service, *tls.Certificate) {}
-func (idleGateway) SetHoldTimeout(time.Duration)              {}
-func (idleGateway) Activity() gateway.Activity                { return gateway.Activity{} }
-func (idleGateway) Open(context.Context) ([]string, error)    { return nil, nil }
-func (idleGateway) Hold()                                     {}
-func (idleGateway) Resume()                                   {}
-func (idleGateway) Drained() <-chan struct{}                  { return nil }
-func (idleGateway) Disconnect()                               {}
-func (idleGateway) Down(gateway.Blame)                        {}
-func (idleGateway) Close(context.Context) error               { return nil }
+func (idleGateway) Configure(llama.Service, *tls.Certificate)             {}
+func (idleGateway) SetPolicy(gateway.Policy)                              {}
+func (idleGateway) Activity() gateway.Activity                            { return gateway.Activity{} }
+func (idleGateway) Open(context.Context, gateway.Model) ([]string, error) { return nil, nil }
+func (idleGateway) Hold()                                                 {}
+func (idleGateway) Resume()                                               {}
+func (idleGateway) Drained() <-chan struct{}                              { return nil }
+func (idleGateway) Disconnect()                                           {}
+func (idleGateway) Down(gateway.Blame)                                    {}
+func (idleGateway) Close(context.Context) error                           { return nil }
 
 type noDriver struct{}
 

@@ -21,10 +21,18 @@ func (c *Client) Health(ctx context.Context) (loaded bool, err error) {
 // Props is what the server says that it runs with.
 type Props struct {
 	Defaults struct {
-		SlotContext int `json:"n_ctx"`
+		SlotContext int      `json:"n_ctx"`
+		Sampling    Sampling `json:"params"`
 	} `json:"default_generation_settings"`
 	Slots    int  `json:"total_slots"`
 	Sleeping bool `json:"is_sleeping"`
+}
+
+// Sampling is the settings that decide whether a request gets the same answer each time.
+type Sampling struct {
+	Temperature float64 `json:"temperature"`
+	TopK        int64   `json:"top_k"`
+	Seed        int64   `json:"seed"`
 }
 
 // Props reads /props, which does not wake a sleeping server.

@@ -50,8 +50,26 @@ type StatusError struct {
 func (e *StatusError) Error() string { return fmt.Sprintf("%s answered %d", e.Path, e.Code) }
 
 // get decodes the JSON at a path.
-func get[Reply any](ctx context.Context, c *Client, path string) (reply Reply, err error) {
-	body, err := c.call(ctx, http.MethodGet, path, nil)
+func get[Reply any](ctx context.Context, c *Client, path string) (Reply, error) {
+	return decoded[Reply](ctx, c, http.MethodGet, path, nil)
+}
+
+// ask posts a request and decodes the reply.
+func ask[Reply, Request any](ctx context.Context, c *Client, path string, request Request) (reply Reply, err error) {
+	body, err := json.Marshal(request)
+	if err != nil {
+		return reply, fmt.Errorf("encode a request for %s: %w", path, err)
+	}
+	return decoded[Reply](ctx, c, http.MethodPost, path, body)
+}
+
+func post[Request any](ctx context.Context, c *Client, path string, request Request) error {
+	_, err := ask[json.RawMessage](ctx, c, path, request)
+	return err
+}
+
+func decoded[Reply any](ctx context.Context, c *Client, method, path string, request []byte) (reply Reply, err error) {
+	body, err := c.call(ctx, method, path, request)
 	if err != nil {
 		return reply, err
 	}
@@ -59,15 +77,6 @@ func get[Reply any](ctx context.Context, c *Client, path string) (reply Reply, e
 		return reply, fmt.Errorf("read %s: %w", path, err)
 	}
 	return reply, nil
-}
-
-func post[Request any](ctx context.Context, c *Client, path string, request Request) error {
-	body, err := json.Marshal(request)
-	if err != nil {
-		return fmt.Errorf("encode a request for %s: %w", path, err)
-	}
-	_, err = c.call(ctx, http.MethodPost, path, body)
-	return err
 }
 
 // call returns the body of an answer with status 200. Any other is a *StatusError.

@@ -2,10 +2,14 @@ package gateway
 
 import (
 	"bytes"
+	"maps"
 	"net/http"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
+
+	"llama-warden/supervisor/status"
 )
 
 // Activity is what the gateway knows of the server's work.
@@ -22,9 +26,12 @@ type Activity struct {
 	Answered  uint64 // inference requests that the server completed with 200
 	Replayed  uint64 // requests sent again because their server died
 	Rejected  uint64 // requests that got an error of the gateway's in place of an answer
-	Cut       uint64 // streams that broke after their output began
 	Fatal     uint64 // requests given up because they kept killing the server
 	Abandoned uint64 // inference requests whose client left while the server had them
+
+	// Continued and Cut count the streams that broke after their output began.
+	Continued map[status.Method]uint64
+	Cut       map[status.CutReason]uint64
 
 	// LastActive is when an inference request last arrived or ended.
 	LastActive time.Time
@@ -35,14 +42,37 @@ type Activity struct {
 	// ServerErrors counts the inference requests that the server has failed with a 500
 	// since its last good answer, and BackendErrors those for which it blamed its back end.
 	ServerErrors, BackendErrors int
-	// LongestWaiting is the longest held prompt in tokens, roughly.
+	// LongestWaiting is the longest held request in tokens, roughly: its prompt, and what it has generated.
 	LongestWaiting int
 }
 
 // tally holds the counts that exchanges keep without the gate's lock.
 type tally struct {
-	progress, answered, replayed, rejected, cut, fatal, abandoned atomic.Uint64
-	serverErrors, backendErrors                                   atomic.Int64
+	progress, answered, replayed, rejected, fatal, abandoned atomic.Uint64
+	serverErrors, backendErrors                              atomic.Int64
+	continued                                                counts[status.Method]
+	cut                                                      counts[status.CutReason]
+}
+
+// counts is a counter for each of a few labels.
+type counts[Label ~string] struct {
+	mu sync.Mutex
+	of map[Label]uint64 // replaced, never changed
+}
+
+func (c *counts[Label]) add(label Label) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	next := map[Label]uint64{}
+	maps.Copy(next, c.of)
+	next[label]++
+	c.of = next
+}
+
+func (c *counts[Label]) load() map[Label]uint64 {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.of
 }
 
 // Activity reports the present state. It never waits for a client or a server.
@@ -52,7 +82,7 @@ func (g *Gateway) Activity() Activity {
 	a.Answered = g.tally.answered.Load()
 	a.Replayed = g.tally.replayed.Load()
 	a.Rejected = g.tally.rejected.Load()
-	a.Cut = g.tally.cut.Load()
+	a.Continued, a.Cut = g.tally.continued.load(), g.tally.cut.load()
 	a.Fatal = g.tally.fatal.Load()
 	a.Abandoned = g.tally.abandoned.Load()
 	a.ServerErrors = int(g.tally.serverErrors.Load())

@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -8,6 +9,7 @@ import (
 	"strings"
 
 	"llama-warden/internal/llamaapi"
+	"llama-warden/supervisor/status"
 )
 
 // An exchange is one request from its arrival to the end of its answer.
@@ -20,6 +22,9 @@ type exchange struct {
 	ticket   ticket
 	client   client
 	body     *spool
+	record   record
+
+	promptTokens int // a guess, made when it first waits
 
 	sent       bool // the present server may have received the request
 	streaming  bool // the client has the head of an event stream
@@ -58,7 +63,7 @@ func (x *exchange) forward() {
 		server, err = x.outlive(ctx, server)
 	}
 	if refusal, ok := errors.AsType[*apiError](err); ok {
-		x.giveUp(refusal)
+		x.giveUp(refusal, err)
 	} else if err != nil {
 		hangUp() // the client left
 	}
@@ -72,7 +77,7 @@ func (x *exchange) outlive(ctx context.Context, gone *upstream) (*upstream, erro
 	}
 	x.ticket.lostTo, x.sent = gone, false
 	next, err := x.wait(ctx)
-	if err == nil {
+	if err == nil && !x.outputSent {
 		x.tally.replayed.Add(1)
 	}
 	return next, err
@@ -80,8 +85,11 @@ func (x *exchange) outlive(ctx context.Context, gone *upstream) (*upstream, erro
 
 func (x *exchange) wait(ctx context.Context) (*upstream, error) {
 	isForm := strings.HasPrefix(x.request.Header.Get("Content-Type"), "multipart/")
-	if x.route.kind == inference && x.ticket.tokens == 0 && !isForm {
-		x.ticket.tokens = guessTokens(x.body.stored())
+	if x.route.kind == inference && x.promptTokens == 0 && !isForm {
+		x.promptTokens = guessTokens(x.body.stored())
+	}
+	if x.ticket.tokens = x.promptTokens; x.record.Transcript != nil {
+		x.ticket.tokens += x.record.Tokens()
 	}
 	if x.pinged {
 		defer x.keepPinging(ctx)()
@@ -89,11 +97,18 @@ func (x *exchange) wait(ctx context.Context) (*upstream, error) {
 	return x.gate.enter(ctx, &x.ticket)
 }
 
-func (x *exchange) giveUp(e *apiError) {
-	if e == errCut {
-		x.tally.cut.Add(1)
-	} else {
+func (x *exchange) giveUp(e *apiError, why error) {
+	cut, explained := errors.AsType[cutError](why)
+	switch {
+	case explained:
+		x.tally.cut.add(cut.reason)
+		x.log.Warn("a stream could not be continued", "path", x.request.URL.EscapedPath(), "reason", cut.reason)
+	case !x.streaming || !x.outputSent:
 		x.tally.rejected.Add(1)
+	case e == errFatalRequest:
+		x.tally.cut.add(status.CutKiller)
+	default:
+		x.tally.cut.add(status.CutNoServer)
 	}
 	if e == errFatalRequest {
 		x.tally.fatal.Add(1)
@@ -115,6 +130,14 @@ func (x *exchange) deliver(ctx context.Context, server *upstream) error {
 	replayable := x.route.kind.replayable() && x.body.rest == nil
 	for try := 1; ; try++ {
 		err := x.attempt(ctx, server, try > 1 || !replayable || ctx.Err() != nil)
+		if err != nil && x.outputSent && ctx.Err() == nil {
+			if cut := x.whyCut(); cut != nil || errors.Is(err, errCut) {
+				return cmp.Or(cut, err)
+			}
+			if x.finishIfComplete(ctx) {
+				return nil
+			}
+		}
 		switch {
 		case err == nil:
 			return nil
@@ -122,8 +145,6 @@ func (x *exchange) deliver(ctx context.Context, server *upstream) error {
 			return ctx.Err()
 		case errors.Is(err, errGone):
 			return err
-		case x.outputSent:
-			return errCut
 		case !replayable:
 			return errNotRepeated
 		case try == maxTries && errors.Is(err, errModelAbsent) && routerStuck(ctx, server.Client):
@@ -156,6 +177,9 @@ func (x *exchange) completed(status int, tail []byte) {
 }
 
 func (x *exchange) attempt(ctx context.Context, server *upstream, fresh bool) error {
+	if x.outputSent {
+		return x.continueStream(ctx, server)
+	}
 	if x.route.kind == effect && x.endpoint == llamaapi.AdaptersPath {
 		ctx = context.WithoutCancel(ctx) // new scales count even if their client leaves
 	}

@@ -182,11 +182,12 @@ func (g *gate) leave(t *ticket) {
 	g.dispatch()
 }
 
-// endIsolation lets others join t, which has begun its output and will not be replayed.
-func (g *gate) endIsolation(t *ticket) {
+// noteOutput records that t's client gets output from the present server. Others may then join it.
+func (g *gate) noteOutput(t *ticket) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.solo == t {
+	t.begun, t.deaths = true, 0
+	if g.solo == t && !t.lastChance() {
 		g.solo = nil
 		g.dispatch()
 	}

@@ -4,13 +4,14 @@
 // A request is classified (route.go), its body is stored (spool.go), and it
 // waits at the gate (gate.go) until a server can take it. An exchange
 // (exchange.go) then sends it over the private socket (upstream.go), as often
-// as that is safe, and relays the answer (relay.go, stream.go).
+// as that is safe, and relays the answer (relay.go, stream.go). A stream that
+// breaks goes on at the next server (continue.go).
 //
 // The supervisor drives the gateway from one goroutine:
 //
 //	New -> Attach -> Open -> [Hold -> Drained -> Resume] -> Down -> Attach -> Open -> ... -> Close
 //
-// Activity and SetHoldTimeout may be called from any goroutine.
+// Activity and SetPolicy may be called from any goroutine.
 package gateway
 
 import (
@@ -32,7 +33,7 @@ import (
 )
 
 // DefaultHoldTimeout is how long a request waits for a server until
-// SetHoldTimeout says otherwise.
+// SetPolicy says otherwise.
 const DefaultHoldTimeout = 5 * time.Minute
 
 // Every limit of the gateway. docs/requests.md explains them to users.
@@ -92,6 +93,7 @@ type Gateway struct {
 	log     hclog.Logger
 	own     map[string]http.Handler
 	front   atomic.Pointer[front]
+	policy  atomic.Pointer[Policy]
 	server  http.Server
 	gate    *gate
 	spools  *spools
@@ -128,6 +130,7 @@ func New(c Config) *Gateway {
 		ErrorLog:                     c.Log.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Debug}),
 	}
 	g.Configure(c.Service, c.Certificate)
+	g.SetPolicy(Policy{HoldTimeout: DefaultHoldTimeout, ContinueStreams: true})
 	return g
 }
 
@@ -140,8 +143,17 @@ func (g *Gateway) Serve(l net.Listener) error {
 	return err
 }
 
-// SetHoldTimeout sets how long a request waits while no server serves.
-func (g *Gateway) SetHoldTimeout(d time.Duration) { g.gate.setTimeout(d) }
+// Policy is what the user may choose of the gateway's conduct.
+type Policy struct {
+	HoldTimeout     time.Duration // how long a request waits while no server serves
+	ContinueStreams bool
+}
+
+// SetPolicy takes effect at once.
+func (g *Gateway) SetPolicy(p Policy) {
+	g.policy.Store(&p)
+	g.gate.setTimeout(p.HoldTimeout)
+}
 
 // Configure adopts keys, a prefix and a certificate.
 func (g *Gateway) Configure(s llama.Service, certificate *tls.Certificate) {
@@ -155,8 +167,9 @@ func (g *Gateway) Attach(server *llamaapi.Client) { g.gate.attach(newUpstream(se
 // first gets the LoRA scales of its predecessor, and lost names the state that
 // could not be carried over. It waits for the server until ctx ends. On an
 // error, requests stay held.
-func (g *Gateway) Open(ctx context.Context) (lost []string, err error) {
+func (g *Gateway) Open(ctx context.Context, model Model) (lost []string, err error) {
 	server := g.gate.current()
+	server.model = model
 	if lost, err = g.carried.restore(ctx, server.Client); err != nil {
 		return nil, err
 	}

@@ -104,7 +104,7 @@ func (s *stage) listen() {
 // start starts a server and opens the gateway to it.
 func (s *stage) start() (lost []string) {
 	s.listen()
-	lost, err := s.Open(s.t.Context())
+	lost, err := s.Open(s.t.Context(), Model{})
 	require.NoError(s.t, err)
 	return lost
 }

@@ -70,7 +70,7 @@ func TestHoldTimeoutCountsOnlyTimeWithoutAServer(t *testing.T) {
 	s := newLoadingStage(t, llama.Service{})
 	s.service.Threads.Inference = 1
 	s.start()
-	s.SetHoldTimeout(0)
+	s.SetPolicy(Policy{HoldTimeout: 0})
 	first := s.send(chat, "")
 	running := s.next()
 	queued := s.send(chat, "")
@@ -80,7 +80,7 @@ func TestHoldTimeoutCountsOnlyTimeWithoutAServer(t *testing.T) {
 	first().is(t, http.StatusOK, "1")
 	queued().is(t, http.StatusOK, "2")
 
-	s.SetHoldTimeout(20 * time.Millisecond)
+	s.SetPolicy(Policy{HoldTimeout: 20 * time.Millisecond})
 	s.kill()
 	late := s.send(chat, "")()
 	late.isError(t, errTimedOut)

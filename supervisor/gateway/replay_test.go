@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"llama-warden/llama"
+	"llama-warden/supervisor/status"
 )
 
 // digest keeps a mismatch of large bodies readable.
@@ -47,7 +48,7 @@ func TestReplayUntilOutputBegins(t *testing.T) {
 			c.finish()
 			answer().is(t, http.StatusOK, tc.seen+"data: answer\n\n")
 			a := s.Activity()
-			assert.Equal(t, []uint64{1, 1, 0, 0}, []uint64{a.Replayed, a.Answered, a.Cut, a.Rejected})
+			assert.Equal(t, []uint64{1, 1, 0, 0}, []uint64{a.Replayed, a.Answered, uint64(len(a.Cut)), a.Rejected})
 		})
 	}
 }
@@ -164,12 +165,13 @@ func TestCutStreamsEndWithAnErrorEvent(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			s := newStage(t, llama.Service{})
+			s.SetPolicy(Policy{HoldTimeout: DefaultHoldTimeout})
 			answer := s.send(tc.line, "")
 			c := s.next()
 			c.stream("data: 1\n\n" + tc.last)
 			tc.end(c)
 			answer().is(t, http.StatusOK, "data: 1\n\n"+tc.want)
-			assert.Equal(t, strings.Contains(tc.want, "error"), s.Activity().Cut == 1)
+			assert.Equal(t, strings.Contains(tc.want, "error"), s.Activity().Cut[status.CutDisabled] == 1)
 		})
 	}
 }
@@ -273,7 +275,7 @@ func TestStateIsCarriedOverOrNamed(t *testing.T) {
 
 	s.listen()
 	opened := make(chan []string, 1)
-	go func() { lost, _ := s.Open(t.Context()); opened <- lost }()
+	go func() { lost, _ := s.Open(t.Context(), Model{}); opened <- lost }()
 	s.next().ok(`[{"id":0,"path":"b","scale":1},{"id":1,"path":"c","scale":1}]`)
 	c := s.next()
 	assert.Equal(t, "/lora-adapters Bearer new", c.RequestURI+" "+c.Header.Get("Authorization"))

@@ -12,11 +12,15 @@ import (
 // spools stores bodies, within one budget for RAM and one for files.
 type spools struct {
 	ram, files *semaphore.Weighted
+	loaded     *semaphore.Weighted // bodies read back into RAM
 	file       spoolFile
 }
 
 func newSpools(dirs ...func() string) *spools {
-	return &spools{ram: semaphore.NewWeighted(ramBudget), files: semaphore.NewWeighted(fileBudget), file: spoolFile{dirs: dirs}}
+	return &spools{
+		ram: semaphore.NewWeighted(ramBudget), files: semaphore.NewWeighted(fileBudget),
+		loaded: semaphore.NewWeighted(maxBody), file: spoolFile{dirs: dirs},
+	}
 }
 
 // A spool is a body: head, then region, then rest. Unless it has a rest, it can

@@ -3,6 +3,7 @@ package gateway
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"net/http"
 	"sync"
@@ -17,8 +18,7 @@ var (
 	promptProgress = []byte(`"prompt_progress":{`)
 )
 
-// relayEvents passes on a stream of inference, whole events only, so that an
-// error event can follow wherever it breaks.
+// relayEvents passes on a stream of inference.
 func (x *exchange) relayEvents(r *reply) error {
 	if !x.streaming {
 		x.streaming = true
@@ -27,13 +27,34 @@ func (x *exchange) relayEvents(r *reply) error {
 			x.client.flush()
 		}
 	}
+	x.startRecord(r.server)
+	return x.copyEvents(r, func(events []byte) ([]byte, error) {
+		if !x.outputSent && hasOutput(events) {
+			x.beginOutput()
+		}
+		if x.record.Transcript != nil {
+			x.record.Record(events)
+		}
+		return events, nil
+	})
+}
+
+func (x *exchange) beginOutput() {
+	x.outputSent, x.record.since = true, time.Now()
+	x.gate.noteOutput(&x.ticket)
+}
+
+// copyEvents sends the client what pass makes of the server's events. Only whole events go, so that a continuation or
+// an error event can follow wherever the stream breaks.
+func (x *exchange) copyEvents(r *reply, pass func(events []byte) ([]byte, error)) error {
 	var splitter eventSplitter
 	scanner := bufio.NewScanner(r.Body)
 	scanner.Buffer(nil, maxEvent)
 	scanner.Split(splitter.split)
 	var (
 		done    bool
-		failure []byte // the server's own error event
+		failure []byte    // the server's own error event
+		silence time.Time // since when the client has been sent none of them
 	)
 	for scanner.Scan() {
 		events := scanner.Bytes()
@@ -42,8 +63,17 @@ func (x *exchange) relayEvents(r *reply) error {
 		if bytes.Contains(events, serverError) {
 			failure = bytes.Clone(events[max(len(events)-errorSize, 0):])
 		}
-		if _, err := x.client.Write(events); err != nil {
-			return err
+		passed, err := pass(events)
+		switch {
+		case len(passed) > 0:
+			silence = time.Time{}
+		case silence.IsZero():
+			silence = time.Now()
+		case x.pinged && time.Since(silence) > x.pingInterval:
+			passed, silence = ping, time.Now()
+		}
+		if _, unsent := x.client.Write(passed); unsent != nil || err != nil {
+			return cmp.Or(unsent, err)
 		}
 	}
 	switch {
@@ -63,23 +93,27 @@ func (x *exchange) relayEvents(r *reply) error {
 	return nil
 }
 
-// observe notes what events say of the request. A ping says nothing, a report
-// on the prompt is progress, and anything else is output.
+// observe notes what events say of the server: that it pings, or that it makes progress.
 func (x *exchange) observe(events []byte) {
 	for event := range bytes.SplitAfterSeq(events, eventEnd) {
-		if len(event) == 0 {
-			continue
-		}
-		if event[0] == ping[0] {
+		switch {
+		case len(event) == 0:
+		case event[0] == ping[0]:
 			x.pinged = true
-			continue
-		}
-		x.tally.progress.Add(1)
-		if !x.outputSent && !bytes.Contains(event, promptProgress) {
-			x.outputSent = true
-			x.gate.endIsolation(&x.ticket)
+		default:
+			x.tally.progress.Add(1)
 		}
 	}
+}
+
+// hasOutput reports whether there is more than pings and reports on the prompt.
+func hasOutput(events []byte) bool {
+	for event := range bytes.SplitAfterSeq(events, eventEnd) {
+		if len(event) > 0 && event[0] != ping[0] && !bytes.Contains(event, promptProgress) {
+			return true
+		}
+	}
+	return false
 }
 
 // keepPinging stands in for a server that pinged, so that whatever relies on

@@ -8,7 +8,7 @@ type ticket struct {
 	kind     kind
 	keyless  bool // has no valid key
 	oversize bool // its body is not stored, so it cannot be held
-	tokens   int  // a guess at the prompt's length
+	tokens   int  // a guess at its length: the prompt, and what has been generated
 
 	order   uint64        // of first arrival, so that a replay keeps its place
 	called  chan struct{} // closed when it leaves the queue...
@@ -17,21 +17,22 @@ type ticket struct {
 
 	lostTo             *upstream // a server that died under it and is not yet diagnosed
 	deaths, suspicions int
+	begun              bool // its client has output
 	alone              bool // must share the server with no other risky request
 
 	onClient atomic.Bool // it waits for its client, not for the server
 }
 
 // judge records the death of a server that had the request, and returns the
-// reason to give the request up, if there is one. After its first suspicion a
-// request runs alone, so the further suspicions that end it are its own.
+// reason to give the request up, if there is one. A suspect runs alone, so the
+// last suspicion, which ends it, is its own.
 func (t *ticket) judge(blame Blame) *apiError {
 	t.lostTo = nil
 	t.deaths++
 	if blame == Suspect && t.kind.risky() {
 		t.suspicions++
 	}
-	t.alone = t.kind.risky() && (t.suspicions > 0 || t.deaths >= aloneAfter)
+	t.alone = t.kind.risky() && (t.suspicions > 0 && !t.begun || t.lastChance() || t.deaths >= aloneAfter)
 	switch {
 	case t.suspicions >= maxSuspicions:
 		return errFatalRequest
@@ -40,6 +41,10 @@ func (t *ticket) judge(blame Blame) *apiError {
 	}
 	return nil
 }
+
+// lastChance reports whether one more suspicion ends the request. A stream runs alone only then, since others must
+// wait for all the rest of it.
+func (t *ticket) lastChance() bool { return t.suspicions == maxSuspicions-1 }
 
 // call ends the ticket's wait.
 func (t *ticket) call(server *upstream, refusal *apiError) {

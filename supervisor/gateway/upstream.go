@@ -27,6 +27,10 @@ var errGone = llamaapi.ErrGone
 type upstream struct {
 	*llamaapi.Client
 	blame Blame // for its exit; guarded by the gate's lock
+	model Model // set before it is opened
+
+	severed     context.Context // ends with sever
+	markSevered context.CancelFunc
 
 	mu       sync.Mutex
 	open     map[*conn]struct{} // nil once severed
@@ -55,11 +59,25 @@ func (c *conn) endRequest(why error) {
 }
 
 func newUpstream(server *llamaapi.Client) *upstream {
-	return &upstream{Client: server, open: map[*conn]struct{}{}}
+	u := noUpstream()
+	u.Client, u.open = server, map[*conn]struct{}{}
+	return u
 }
 
 // noUpstream stands for a server that has yet to be started.
-func noUpstream() *upstream { return &upstream{} }
+func noUpstream() *upstream {
+	u := &upstream{}
+	u.severed, u.markSevered = context.WithCancel(context.Background())
+	return u
+}
+
+// explain turns the failure of a call that sever cut short into errGone.
+func (u *upstream) explain(err error) error {
+	if err != nil && u.severed.Err() != nil {
+		return errGone
+	}
+	return err
+}
 
 // A reply is a response whose body is still on its connection.
 type reply struct {
@@ -185,6 +203,7 @@ func (u *upstream) sweep() {
 // sever ends every connection and refuses new ones. What the server has
 // already written can still be read.
 func (u *upstream) sever() {
+	u.markSevered()
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	for _, c := range u.idle {

@@ -26,8 +26,9 @@ type Settings struct {
 
 	Wait, DrainTimeout, HoldTimeout, Poll, RestoreAfter time.Duration
 	// HangTimeout is zero when it is to follow the slowest batch seen.
-	HangTimeout time.Duration
-	MaxRestarts int
+	HangTimeout     time.Duration
+	MaxRestarts     int
+	ContinueStreams bool
 
 	Metrics, StateDir string
 	LogJSON           bool
@@ -75,6 +76,7 @@ func Definitions() []Definition {
 		},
 		{"drain-timeout", "25s", "how long requests may finish before a stop or a planned restart", duration(0, func(s *Settings) *time.Duration { return &s.DrainTimeout })},
 		{"hold-timeout", "5m", "how long a request may wait for a restart", duration(0, func(s *Settings) *time.Duration { return &s.HoldTimeout })},
+		{"streams", "continue", "when a server stops in the middle of a stream: continue it on the next, or cut it", setStreams},
 		{"restore-after", "30s", "how long what was given up must fit again before it is restored", duration(0, func(s *Settings) *time.Duration { return &s.RestoreAfter })},
 		{"max-restarts", "10", "restarts in a row, with no useful service between them, before it gives up", count(func(s *Settings) *int { return &s.MaxRestarts })},
 		{"poll", "1s", "time between memory samples", duration(10*time.Millisecond, func(s *Settings) *time.Duration { return &s.Poll })},
@@ -158,6 +160,14 @@ func setMetrics(s *Settings, value string) error {
 		return fmt.Errorf("%q is not an address such as :9090 or 127.0.0.1:9090", value)
 	}
 	s.Metrics = value
+	return nil
+}
+
+func setStreams(s *Settings, value string) error {
+	if value != "continue" && value != "cut" {
+		return fmt.Errorf("%q is neither continue nor cut", value)
+	}
+	s.ContinueStreams = value == "continue"
 	return nil
 }
 

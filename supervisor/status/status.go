@@ -117,6 +117,9 @@ type Requests struct {
 	Rejected uint64  `json:"rejected"`
 	Cut      uint64  `json:"streams_cut"`
 	Stalled  float64 `json:"stalled_seconds"`
+
+	Continued map[Method]uint64    `json:"streams_continued,omitempty"`
+	CutBy     map[CutReason]uint64 `json:"streams_cut_by_reason,omitempty"`
 }
 
 // Reloads counts the edits of the config file.

@@ -20,6 +20,9 @@ func (s Snapshot) WriteText(w io.Writer) error {
 	fmt.Fprintf(&page, "  asked     %s\n", shellescape.QuoteCommand(s.Asked))
 	fmt.Fprintf(&page, "  running   %s\n", shellescape.QuoteCommand(s.Running))
 	fmt.Fprintf(&page, "  requests  %d in flight, %d held, %d replayed\n", s.Requests.InFlight, s.Requests.Held, s.Requests.Replayed)
+	if continued := s.Requests.Continued[Regenerated] + s.Requests.Continued[Extended]; continued+s.Requests.Cut > 0 {
+		fmt.Fprintf(&page, "  streams   %d continued, %d cut\n", continued, s.Requests.Cut)
+	}
 	if s.Requests.Stalled >= 1 {
 		fmt.Fprintf(&page, "  stalled   no progress for %s\n", Roughly(seconds(s.Requests.Stalled)))
 	}

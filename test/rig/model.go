@@ -35,6 +35,12 @@ func Adapter(t testing.TB, name string, rank int) string {
 	return cached(t, name+"-lora", load(t, name).Adapter(rank), zoo.Options{Random: generates(name)})
 }
 
+// Reciter returns the path of a tiny model that says the script. See zoo.Spec.Reciting.
+func Reciter(t testing.TB, script ...string) string {
+	t.Helper()
+	return cached(t, "reciter", load(t, "tiny").Reciting(script...), zoo.Options{Random: true})
+}
+
 func generates(name string) bool { return strings.HasPrefix(name, "tiny") }
 
 func load(t testing.TB, name string) zoo.Spec {

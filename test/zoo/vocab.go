@@ -22,6 +22,8 @@ type Vocab struct {
 	Control int `json:"control"`
 	// AddBOS is true by default.
 	AddBOS *bool `json:"add_bos"`
+	// Script, if set, is what the model says whatever it is asked. See Spec.Reciting.
+	Script []string `json:"script,omitempty"`
 }
 
 // Values of tokenizer.ggml.token_type.
@@ -29,6 +31,7 @@ const (
 	normalToken  = 1
 	unknownToken = 2
 	controlToken = 3
+	addedToken   = 4
 	byteToken    = 6
 )
 
@@ -125,7 +128,8 @@ func (v Vocab) encode(m *metadata) ([]token, error) {
 	for i := 0; len(f.control) < v.Control; i++ {
 		f.control = append(f.control, fmt.Sprintf("<|reserved_special_token_%d|>", i))
 	}
-	fixed := len(f.base) + len(f.control)
+	added := slices.DeleteFunc(slices.Clone(v.Script), func(piece string) bool { return len(piece) == 1 })
+	fixed := len(f.base) + len(f.control) + len(added)
 	if v.Size <= fixed {
 		return nil, fmt.Errorf("this %s vocabulary needs more than %d tokens", v.Model, fixed)
 	}
@@ -136,6 +140,9 @@ func (v Vocab) encode(m *metadata) ([]token, error) {
 	}
 	for _, text := range f.control {
 		tokens = append(tokens, token{text, controlToken, false})
+	}
+	for _, text := range added {
+		tokens = append(tokens, token{text, addedToken, false})
 	}
 
 	const prefix = "tokenizer.ggml."

@@ -47,6 +47,10 @@ func randomWeights(t Tensor, tokens []token) []byte {
 			return -50
 		}
 	}
+	return filled(t, weight)
+}
+
+func filled(t Tensor, weight func(row, channel int64) float32) []byte {
 	data := make([]byte, 0, t.size())
 	for i := range t.elements() {
 		w := weight(i/t.Shape[0], i%t.Shape[0])

@@ -55,6 +55,9 @@ func (s Spec) Write(path string, o Options) (first string, err error) {
 			return "", err
 		}
 		weights = func(t Tensor) []byte { return randomWeights(t, tokens) }
+		if s.Vocab != nil && s.Vocab.Script != nil {
+			weights = recitalWeights(s.Vocab.Script, tokens)
+		}
 	}
 	for i := range shards {
 		if shards > 1 {
