@@ -1,6 +1,8 @@
 package outside
 
 import (
+	"encoding/json"
+	"fmt"
 	"strings"
 	"syscall"
 	"testing"
@@ -77,7 +79,7 @@ type eventStream interface {
 func TestOfficialClientsRaiseACutStream(t *testing.T) {
 	t.Parallel()
 	sim := rig.NewSim(t, rig.RTX3060)
-	s := operator.Serve(t, sim.Env(), rig.CUDA7880, "tiny", "-c 2048 -t 1 --ignore-eos")
+	s := operator.Serve(t, sim.Env(), rig.CUDA7880, "tiny", "-c 2048 -t 1 --ignore-eos --warden-streams cut")
 	sim.Set("sync_delay_us", 2000)
 	const endless = 1000
 	streams := map[string]eventStream{
@@ -94,6 +96,53 @@ func TestOfficialClientsRaiseACutStream(t *testing.T) {
 	for name, stream := range streams {
 		assert.ErrorContains(t, finish(stream), "incomplete", name)
 	}
+}
+
+// killTwice reads a stream to its end, and kills two servers under it.
+func killTwice(t *testing.T, s *operator.Warden, stream eventStream, each func()) {
+	t.Helper()
+	continued := func() uint64 { return s.Status().Requests.Continued[status.Extended] }
+	before, kills := continued(), uint64(0)
+	for event := 1; stream.Next(); event++ {
+		if each(); event%10 == 0 && kills < 2 && continued() == before+kills {
+			kills++
+			s.SignalServer(syscall.SIGKILL)
+		}
+	}
+	require.NoError(t, stream.Err())
+	s.AwaitStatus("it went on twice", func(status.Snapshot) bool { return continued() == before+2 })
+}
+
+func TestOfficialClientsAssembleATwiceKilledAnswer(t *testing.T) {
+	t.Parallel()
+	const tokens = 1500
+	s := operator.Serve(t, nil, rig.CPU9222, "tiny", "-c 4096 -t 1 --warden-poll 10ms")
+
+	params := chatParams(tokens)
+	params.Temperature, params.StreamOptions.IncludeUsage = openai.Float(1), openai.Bool(true)
+	assemble := func() (chat openai.ChatCompletionAccumulator) {
+		chunks := openAI(s).Chat.Completions.NewStreaming(t.Context(), params)
+		killTwice(t, s, chunks, func() { require.True(t, chat.AddChunk(chunks.Current()), "a chunk has another id") })
+		return chat
+	}
+	assert.EqualValues(t, tokens, assemble().Usage.CompletionTokens)
+
+	var message anthropic.Message
+	sampled := messageParams(tokens)
+	sampled.Temperature = anthropic.Float(1)
+	events := anthropicMessages(s).NewStreaming(t.Context(), sampled)
+	killTwice(t, s, events, func() { require.NoError(t, message.Accumulate(events.Current())) })
+	assert.Len(t, message.Content, 1)
+	assert.EqualValues(t, tokens, message.Usage.OutputTokens)
+
+	const colours = 250
+	params.MaxTokens = openai.Int(3500)
+	params.ResponseFormat.OfJSONSchema = &openai.ResponseFormatJSONSchemaParam{JSONSchema: openai.ResponseFormatJSONSchemaJSONSchemaParam{
+		Name: "colours", Schema: json.RawMessage(fmt.Sprintf(`{"type":"array","items":{"enum":["red","green"]},"minItems":%d,"maxItems":%[1]d}`, colours)),
+	}}
+	var list []string
+	require.NoError(t, json.Unmarshal([]byte(assemble().Choices[0].Message.Content), &list))
+	assert.Len(t, list, colours)
 }
 
 // b6800 sends a stream's head before it has processed the prompt.

@@ -141,9 +141,10 @@ func BenchmarkLatency(b *testing.B) {
 // BenchmarkStreaming reports throughput with the simulated GPU slowed to about
 // 200 tokens a second for each stream.
 func BenchmarkStreaming(b *testing.B) {
-	const tokens, target = 200, 200.0
-	all := contenders(b, rig.CUDA7880, tiny(b)...)
-	for _, streams := range []int{1, 4} {
+	const target = 200.0
+	all := contenders(b, rig.CUDA7880, tiny(b, "-c", "12288")...)
+	for _, load := range []struct{ streams, tokens int }{{1, 100}, {4, 100}, {1, 10_000}} {
+		streams, tokens := load.streams, 100
 		round := func(c contender) time.Duration {
 			defer c.client.CloseIdleConnections() // as a bare server does after a stream
 			began := time.Now()
@@ -154,17 +155,18 @@ func BenchmarkStreaming(b *testing.B) {
 			clients.Wait()
 			return time.Since(began)
 		}
-		b.Run(fmt.Sprint(streams, "-streams"), func(b *testing.B) {
+		b.Run(fmt.Sprintf("%dx%d-tokens", streams, load.tokens), func(b *testing.B) {
 			delay := 300.0
 			for range 3 {
 				all[0].sim.Set("sync_delay_us", int(delay))
-				delay *= tokens / round(all[0]).Seconds() / target
+				delay *= float64(tokens) / round(all[0]).Seconds() / target
 			}
 			for _, c := range all {
 				c.sim.Set("sync_delay_us", int(delay))
 			}
+			tokens = load.tokens
 			medians, cpu := race(b, all, round)
-			b.ReportMetric(tokens/medians[0].Seconds(), "direct-tokens/s")
+			b.ReportMetric(float64(tokens)/medians[0].Seconds(), "direct-tokens/s")
 			for i := 1; i < len(all); i++ {
 				b.ReportMetric(100*float64(medians[0])/float64(medians[i]), all[i].name+"-%")
 				b.ReportMetric(microseconds(cpu[i])/float64(tokens*streams), all[i].name+"-cpu-µs/token")

@@ -36,7 +36,7 @@ func TestEightClientsOutliveFiveKills(t *testing.T) {
 
 	busy, stop := context.WithCancel(t.Context())
 	var clients sync.WaitGroup
-	var plain, whole, cut atomic.Int64
+	var plain, whole atomic.Int64
 	client := newClient(t, &http.Transport{MaxIdleConnsPerHost: 8})
 	for i := range 8 {
 		clients.Go(func() {
@@ -47,8 +47,6 @@ func TestEightClientsOutliveFiveKills(t *testing.T) {
 					plain.Add(1)
 				case last == "data: [DONE]" && strings.Contains(got.body, `"finish_reason":"length"`):
 					whole.Add(1)
-				case strings.HasPrefix(last, `data: {"error":`) && strings.HasPrefix(got.body, `data: {"choices"`):
-					cut.Add(1)
 				default:
 					t.Errorf("status %d: %s", got.status, got.body)
 					return
@@ -66,12 +64,12 @@ func TestEightClientsOutliveFiveKills(t *testing.T) {
 	stop()
 	clients.Wait()
 
-	t.Logf("%d plain answers, %d whole streams, %d cut streams", plain.Load(), whole.Load(), cut.Load())
+	t.Logf("%d plain answers, %d whole streams", plain.Load(), whole.Load())
 	s.AwaitReady()
 	assert.Positive(t, plain.Load())
 	assert.Positive(t, s.metric("requests_replayed_total"))
 	assert.Zero(t, s.metric("degraded"))
-	s.awaitMetric("streams_cut_total", int(cut.Load()))
+	assert.Zero(t, s.metric("streams_cut_total"))
 	s.awaitMetric("restarts_total", 5)
 }
 

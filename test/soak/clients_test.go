@@ -18,49 +18,66 @@ import (
 // A client asks again and again. One with little patience hangs up, wherever its request has got to.
 type client struct {
 	stream   bool
+	chat     bool
 	patience time.Duration
 }
 
 var clients = []client{
-	{false, rig.Patience},
-	{false, rig.Patience},
-	{true, rig.Patience},
-	{true, rig.Patience},
-	{false, 15 * time.Millisecond},
-	{true, 40 * time.Millisecond},
+	{patience: rig.Patience},
+	{patience: rig.Patience},
+	{stream: true, patience: rig.Patience},
+	{stream: true, chat: true, patience: rig.Patience},
+	{patience: 15 * time.Millisecond},
+	{stream: true, patience: 40 * time.Millisecond},
 }
 
-type tally struct{ answered, cut, refused, abandoned atomic.Int64 }
+const tokens = 8
+
+func (c client) request() (path, body string) {
+	path, prompt := "/completion", `"prompt":[300,301]`
+	if c.chat {
+		path, prompt = "/v1/chat/completions", `"messages":[{"role":"user","content":"Hello"}]`
+	}
+	// The simulated driver computes nothing, so the bias picks the token. A stream is sampled, to be extended.
+	return path, fmt.Sprintf(`{%s,"n_predict":%d,"ignore_eos":true,"logit_bias":[[400,100]],"stream":%t}`, prompt, tokens, c.stream)
+}
+
+// whole reports whether the answer has all its tokens, once.
+func (c client) whole(body string) bool {
+	switch {
+	case c.chat:
+		return strings.Count(body, `"delta":{"content":"`) == tokens && strings.HasSuffix(body, "data: [DONE]\n\n")
+	case c.stream:
+		return strings.Count(body, `"tokens":[400]`) == tokens && strings.Contains(body, `"stop":true`)
+	}
+	return gjson.Get(body, "tokens_predicted").Int() == tokens
+}
+
+type tally struct{ answered, refused, abandoned atomic.Int64 }
 
 func (t *tally) String() string {
-	return fmt.Sprintf("%d requests answered, %d streams ended by an error event, %d requests refused with an error, %d abandoned by their client",
-		t.answered.Load(), t.cut.Load(), t.refused.Load(), t.abandoned.Load())
+	return fmt.Sprintf("%d requests answered, %d requests refused with an error, %d abandoned by their client",
+		t.answered.Load(), t.refused.Load(), t.abandoned.Load())
 }
 
 // run returns the first outcome that is neither a whole answer nor an honest error.
 func (c client) run(ctx context.Context, x *trial) error {
 	web := &http.Client{Timeout: c.patience, Transport: &http.Transport{}}
 	defer web.CloseIdleConnections()
-	request := fmt.Sprintf(`{"prompt":[300,301],"n_predict":8,"ignore_eos":true,"temperature":0,"logit_bias":[[400,100]],"stream":%t}`, c.stream)
+	path, request := c.request()
 	for ctx.Err() == nil {
 		x.floor.RLock()
-		code, body, err := post(web, x.URL+"/completion", key, request)
+		code, body, err := post(web, x.URL+path, key, request)
 		x.floor.RUnlock()
-		last := body
-		if c.stream && code == http.StatusOK {
-			_, last, _ = strings.Cut(body[max(strings.LastIndex(body, "data: "), 0):], "data: ")
-		}
-		switch isError := gjson.Get(last, "error.message").Exists(); {
+		switch {
 		case err != nil && c.patience < rig.Patience:
 			x.tally.abandoned.Add(1)
 		case err != nil:
 			_, slots := x.Get("/slots")
 			return fmt.Errorf("a request broke: %w; %+v; %d slots were busy", err, x.Status().Requests, strings.Count(slots, `"is_processing":true`))
-		case code == http.StatusOK && gjson.Get(last, "stop").Bool() && gjson.Get(last, "tokens_predicted").Int() == 8:
+		case code == http.StatusOK && c.whole(body):
 			x.tally.answered.Add(1)
-		case code == http.StatusOK && c.stream && isError:
-			x.tally.cut.Add(1)
-		case code >= http.StatusInternalServerError && isError:
+		case code >= http.StatusInternalServerError && gjson.Get(body, "error.message").Exists():
 			x.tally.refused.Add(1)
 		default:
 			return fmt.Errorf("a request got status %d and %q", code, body)

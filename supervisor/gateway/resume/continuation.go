@@ -75,7 +75,7 @@ func (c *Continuation) pass(out []byte, e event) ([]byte, error) {
 	if err != nil {
 		return out, err
 	}
-	text, err := at.matchText(m)
+	text, err := at.matchText(c.withoutPreamble(m))
 	if err != nil {
 		return out, err
 	}
@@ -108,6 +108,13 @@ func (c *Continuation) pass(out []byte, e event) ([]byte, error) {
 		return e.appendTo(out), nil
 	}
 	return c.sent.codec.correct(out, e, m, c)
+}
+
+func (c *Continuation) withoutPreamble(m meaning) meaning {
+	if c.extension != nil && m.kind == content && m.text != "" {
+		m.text, c.extension.preamble = strings.TrimPrefix(m.text, c.extension.preamble), ""
+	}
+	return m
 }
 
 func (c *Continuation) cursor(index int) *cursor {

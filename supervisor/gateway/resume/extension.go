@@ -12,6 +12,7 @@ type extension struct {
 
 	skipped   map[part]int // bytes that the server will not send again
 	steps     int32        // and the tokens that the stream had counted by then
+	preamble  string       // markup that it sends before the content, by mistake
 	generated int          // tokens of the answer that are now in the prompt
 	prompt    int          // by which the prompt has grown
 	suffix    string       // with which it now ends

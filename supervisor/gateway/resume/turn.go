@@ -49,7 +49,7 @@ func extendTurn(ctx context.Context, d dialect, at cut) (extension, error) {
 		}
 		request = set(set(set(request, "continue_final_message", true), "add_generation_prompt", false), "echo", true)
 	}
-	echoes, err := tryTurn(ctx, d, at, request)
+	preamble, echoes, err := tryTurn(ctx, d, at, request, sent.reasoning != "")
 	if err != nil {
 		return extension{}, err
 	}
@@ -64,6 +64,8 @@ func extendTurn(ctx context.Context, d dialect, at cut) (extension, error) {
 	e := extension{endpoint: at.endpoint, request: d.withTurn(request, r.turn), prompt: r.tokens, generated: r.tokens, suffix: r.suffix}
 	if !echoes {
 		e.skipped = map[part]int{{kind: reasoning}: len(sent.reasoning), {kind: content}: len(sent.content)}
+	} else if own == nil && sent.content != "" {
+		e.preamble = preamble
 	}
 	if own == nil {
 		e.generated, err = countGenerated(ctx, at, r.markup)
@@ -97,30 +99,35 @@ const (
 	sampleStart    = `{"sample":"ab`
 )
 
-// tryTurn has the server go on from a short turn. That shows whether it sends the turn back first, and whether a
-// schema goes on with it. Both differ by build, API and template.
-func tryTurn(ctx context.Context, d dialect, at cut, request document) (echoes bool, err error) {
-	sample := set(set(d.withTurn(d.sample(request), turn{content: sampleStart}), "stream", true), "max_tokens", 1)
+// tryTurn has the server go on from a short turn. That shows whether it sends the turn back first, and after what
+// markup, and whether a schema goes on with it. All differ by build, API and template.
+func tryTurn(ctx context.Context, d dialect, at cut, request document, reasoned bool) (preamble string, echoes bool, err error) {
+	t := turn{content: sampleStart}
+	if reasoned {
+		t.reasoning = "Yes."
+	}
+	sample := set(set(d.withTurn(d.sample(request), t), "stream", true), "max_tokens", 1)
 	constrained := request.has("json_schema") || isSchema(request.get("response_format.type")) || isSchema(request.get("text.format.type"))
 	if constrained {
 		sample = sample.withJSON("response_format", sampleSchema)
 	}
 	events, err := at.server.Post(ctx, at.endpoint, sample)
 	if err != nil {
-		return false, err
+		return "", false, err
 	}
 	answer := New(at.endpoint)
 	answer.read(events)
-	added, echoes := strings.CutPrefix(answer.choice(0).text(part{kind: content}), sampleStart)
+	preamble, added, echoes := strings.Cut(answer.choice(0).text(part{kind: content}), sampleStart)
+	if !echoes {
+		preamble, added = "", preamble
+	}
 	switch {
 	case answer.failed && !echoes:
-		return false, unsupported("the server fails on an unfinished turn")
-	case strings.Contains(added, sampleStart):
-		return false, unsupported("the server would send the template's markup as text")
+		return "", false, unsupported("the server fails on an unfinished turn")
 	case constrained && !strings.HasPrefix(added, "z"):
-		return false, unsupported("the server would start its schema again")
+		return "", false, unsupported("the server would start its schema again")
 	}
-	return echoes, nil
+	return preamble, echoes, nil
 }
 
 func isSchema(format gjson.Result) bool { return strings.HasPrefix(format.Str, "json") }
