@@ -44,9 +44,7 @@ func (known configuredFiles) gather(mentions []fileMention) (configuredFiles, er
 		file, ok := known[m.path]
 		if !ok {
 			info, err := os.Stat(m.path)
-			if file.pipe = err == nil && !info.Mode().IsRegular(); m.option.live && !file.pipe {
-				continue
-			}
+			file.pipe = err == nil && !info.Mode().IsRegular()
 			if file.content, err = readSmallFile(m.path); err != nil {
 				return nil, fmt.Errorf("%s: %w", m.option.name(), err)
 			}

@@ -47,6 +47,7 @@ type Service struct {
 	Threads         Threads // set by Private
 
 	Generation Generation
+	Models     Models // of a router
 }
 
 // Generation is what a server applies to the requests that do not say otherwise.

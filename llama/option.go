@@ -15,7 +15,6 @@ type option struct {
 
 	bare   bool // it takes no value: "on" stands for the flag, and "off" for its negation
 	secret bool
-	live   bool // the server reads its file again while it runs, so only a pipe is copied
 
 	read func(s *state, value string) error
 	// format gives the value that would produce a Spec. With uses it to see

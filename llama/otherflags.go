@@ -22,8 +22,8 @@ const otherSwitches = `
 	--fim-qwen-1.5b-default --fim-qwen-14b-spec --fim-qwen-30b-default --fim-qwen-3b-default --fim-qwen-7b-default
 	--fim-qwen-7b-spec --gpt-oss-120b-default --gpt-oss-20b-default -h --help --ignore-eos --jinja --license
 	--list-devices --log-prefix --log-timestamps --lora-init-without-apply --media-allow-private-urls
-	--models-autoload --no-cache-idle-slots --no-cache-prompt --no-cont-batching --no-context-shift
-	--no-cors-credentials --no-escape --no-jinja --no-log-prefix --no-log-timestamps --no-models-autoload --no-perf
+	--no-cache-idle-slots --no-cache-prompt --no-cont-batching --no-context-shift
+	--no-cors-credentials --no-escape --no-jinja --no-log-prefix --no-log-timestamps --no-perf
 	--no-prefill-assistant --no-reasoning-preserve --no-skip-chat-parsing --no-spec-draft-backend-sampling --no-ui
 	--no-webui -nocb --offline --perf --prefill-assistant --props --reasoning-preserve --skip-chat-parsing -sp
 	--spec-default --spec-draft-backend-sampling --special --spm-infill --tts-use-guide-tokens --ui --usage --verbose-prompt --version
@@ -38,7 +38,7 @@ const otherSettings = `
 	--dry-sequence-breaker -dt --dynatemp-exp --dynatemp-range --embd-normalize --frequency-penalty
 	--image-min-tokens --keep -l --lazy-mode -lcd -lcs --log-colors --log-prompts-dir --logit-bias
 	--lookup-cache-dynamic --lookup-cache-static -lzm --media-path --min-p --mirostat --mirostat-ent --mirostat-lr
-	--models-dir --models-max --models-memory-margin --moe-cache-cpu-share --numa --path --poll
+	--models-dir --models-memory-margin --moe-cache-cpu-share --numa --path --poll
 	--poll-batch --poll-batch-draft --poll-draft --pooling --presence-penalty --prio --prio-batch
 	--prio-batch-draft --prio-draft -r -rea --reasoning --reasoning-budget --reasoning-budget-message
 	--reasoning-effort --reasoning-format --repeat-last-n --repeat-penalty --reverse-prompt --rope-freq-base

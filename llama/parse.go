@@ -41,9 +41,15 @@ func parseWith(build Build, args, env []string, known configuredFiles) (Launch, 
 	}
 	l.Spec, l.Service = s.Spec, s.service
 	for _, m := range s.mentions {
-		if m.option.name() == keyFileFlag {
+		switch m.option.name() {
+		case keyFileFlag:
 			l.Service.APIKeys = append(l.Service.APIKeys, build.keysIn(l.files[m.path].content)...)
+		case presetsFlag:
+			l.Service.Models.Presets = m.path
 		}
+	}
+	if !l.Service.Router {
+		l.Service.Models = Models{}
 	}
 	if l.Spec.Draft.IsZero() {
 		l.Spec.Draft = Draft{}
@@ -148,7 +154,7 @@ func (b Build) defaults() *state {
 		},
 		build:    b,
 		host:     "127.0.0.1",
-		service:  Service{Port: b.defaultPort(), Slots: b.Has(SlotsEndpointOn)},
+		service:  Service{Port: b.defaultPort(), Slots: b.Has(SlotsEndpointOn), Models: Models{Max: b.help.defaultNumber("--models-max", usualModels), Autoload: true}},
 		directIO: b.Has(DirectIOByDefault) && !b.Has(MmapByDefaultAgain),
 	}
 	if b.Has(FitFlag) {

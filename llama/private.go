@@ -26,7 +26,7 @@ type File struct {
 
 // Private returns the launch as it runs behind the warden: on a unix socket
 // whose name ends in .sock, without TLS, with threads to spare, and logging
-// its buffers where that shows no prompts. The result's Service still describes
+// its buffers where that shows no prompts. A router loads nothing. The result's Service still describes
 // the public side. It reads copies of the user's keys and configured files,
 // which the caller must write beside the socket, for the owner alone.
 func (l Launch) Private(socket string) (Launch, []File, error) {
@@ -46,18 +46,28 @@ func (l Launch) Private(socket string) (Launch, []File, error) {
 	e.clear("--ssl-key-file", func(s *state) string { return s.service.TLSKey })
 	e.clear("--ssl-cert-file", func(s *state) string { return s.service.TLSCert })
 
-	files := e.handOverKeys(l.Service.APIKeys, socket+".keys")
+	files := e.handOverKeys(l.Service.APIKeys, socket+keysSuffix)
 	for i, m := range have.mentions {
-		if file, kept := l.files[m.path]; kept && m.option.name() != keyFileFlag {
-			path := fmt.Sprintf("%s.%d.%s", socket, i, filepath.Base(m.path))
-			e.redirect(m.option, m.path, path)
-			files = append(files, File{path, file.content})
+		file, kept := l.files[m.path]
+		switch name := m.option.name(); {
+		case !kept || name == keyFileFlag:
+			continue
+		case name == presetsFlag:
+			file.content = withDeferredLoads(file.content)
+		case l.Service.Router && !file.pipe: // each of its models reads the file for itself
+			continue
 		}
+		path := fmt.Sprintf("%s.%d.%s", socket, i, filepath.Base(m.path))
+		e.redirect(m.option, m.path, path)
+		files = append(files, File{path, file.content})
+	}
+	if l.Service.Router {
+		e.set("--models-autoload", "off")
 	}
 
 	l.Service.Threads = e.addThreads(have.service, l.Spec.Slots)
 
-	// The warden filters neither a log file, nor JSON, nor the output of a router's children.
+	// The warden filters neither a log file nor JSON, and a router has no buffers to show.
 	if l.Build.hidesPromptsAtLevel4() && !have.verbosityChosen && !have.service.LogsDisabled &&
 		have.logFile == "" && !have.jsonLog && !have.service.Router {
 		e.set("-lv", "4")
@@ -78,14 +88,12 @@ func (e *editor) addThreads(s Service, slots int) Threads {
 	}
 	if pool := strconv.Itoa(threads.Inference + threads.Other + probeThreads); s.HTTPThreads > 0 {
 		e.set("--threads-http", pool)
-	} else { // a variable, unlike a flag, yields to the presets of a router's children
+	} else { // a variable, unlike a flag, is not passed on to a router's models
 		e.remove("--threads-http")
 		e.env = withVariable(e.env, "LLAMA_ARG_THREADS_HTTP", pool)
 	}
 	if e.build.First >= int(GrowingThreadPool) { // beyond the pool, these fare as they would without the warden
-		if threads.Other = grownThreads; s.Router {
-			threads.Inference = max(threads.Inference, 2*grownThreads)
-		}
+		threads.Other = grownThreads
 	}
 	return threads
 }

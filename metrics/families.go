@@ -18,39 +18,13 @@ type (
 	device   = status.Device
 )
 
-func families() []family {
-	return slices.Concat(service(), vram(), host(), traffic())
-}
-
-func service() []family {
+// ofWarden has one series for a process.
+func ofWarden() []family {
 	return []family{
 		{
 			"build_info", "Always 1; the label is the warden's version.", gauge,
 			[]string{"version"},
 			func(s *snapshot, emit emitter) { emit(1, s.Version) },
-		},
-		{
-			"state", "1 for the state that the supervisor is in, 0 for the others.", gauge,
-			[]string{"state"},
-			func(s *snapshot, emit emitter) {
-				for _, state := range status.States() {
-					emit(bit(s.State == state), string(state))
-				}
-			},
-		},
-		single(gauge, "ready", "1 while requests reach a server.",
-			func(s *snapshot) float64 { return bit(s.State == status.Serving) }),
-		single(gauge, "degraded", "1 while the server runs with less than was asked for.",
-			func(s *snapshot) float64 { return bit(s.Degraded) }),
-		countBy("restarts_total", "Restarts of the server by cause, planned ones included.", "cause",
-			diagnosis.RestartCauses(), func(s *snapshot) map[diagnosis.Cause]uint64 { return s.Restarts }),
-		{
-			"context_tokens", "The longest request that the server accepts.", gauge, nil,
-			func(s *snapshot, emit emitter) {
-				if s.Context > 0 {
-					emit(float64(s.Context))
-				}
-			},
 		},
 		{
 			"nvml_up", "1 while NVML reports every GPU's memory; absent with no NVIDIA driver.", gauge, nil,
@@ -71,6 +45,55 @@ func service() []family {
 		single(counter, "log_dropped_bytes_total", "Output dropped because its reader was too slow.",
 			func(s *snapshot) bytesize.Bytes { return s.Dropped }),
 		single(gauge, "goroutines", "The warden's own goroutines.", func(*snapshot) int { return runtime.NumGoroutine() }),
+	}
+}
+
+// ofProcess is there for a router itself too, with no model.
+func ofProcess() []family {
+	return []family{
+		{
+			"state", "1 for the state that the supervisor is in, 0 for the others.", gauge,
+			[]string{"state"},
+			func(s *snapshot, emit emitter) {
+				for _, state := range status.States() {
+					emit(bit(s.State == state), string(state))
+				}
+			},
+		},
+		single(gauge, "ready", "1 while requests reach a server.",
+			func(s *snapshot) float64 { return bit(s.State == status.Serving) }),
+	}
+}
+
+// ofServer is there for a model while it runs.
+func ofServer() []family { return slices.Concat(service(), vram(), host(), traffic()) }
+
+// totals are there for a model from its first load on, and for a router itself.
+func totals() []family {
+	return []family{
+		countBy("restarts_total", "Restarts of the server by cause, planned ones included.", "cause",
+			diagnosis.RestartCauses(), func(s *snapshot) map[diagnosis.Cause]uint64 { return s.Restarts }),
+		single(counter, "requests_replayed_total", "Requests sent again after their server died.", func(s *snapshot) uint64 { return s.Requests.Replayed }),
+		single(counter, "requests_rejected_total", "Requests that the warden itself answered with an error.", func(s *snapshot) uint64 { return s.Requests.Rejected }),
+		countBy("streams_continued_total", "Times that a stream went on after its server had stopped.", "method",
+			status.Methods(), func(s *snapshot) map[status.Method]uint64 { return s.Requests.Continued }),
+		countBy("streams_cut_total", "Streams that ended with an error event because their server died.", "reason",
+			status.CutReasons(), func(s *snapshot) map[status.CutReason]uint64 { return s.Requests.CutBy }),
+	}
+}
+
+func service() []family {
+	return []family{
+		single(gauge, "degraded", "1 while the server runs with less than was asked for.",
+			func(s *snapshot) float64 { return bit(s.Degraded) }),
+		{
+			"context_tokens", "The longest request that the server accepts.", gauge, nil,
+			func(s *snapshot, emit emitter) {
+				if s.Context > 0 {
+					emit(float64(s.Context))
+				}
+			},
+		},
 	}
 }
 
@@ -104,12 +127,6 @@ func traffic() []family {
 	return []family{
 		single(gauge, "requests_in_flight", "Inference requests that the server is working on.", func(s *snapshot) int { return s.Requests.InFlight }),
 		single(gauge, "requests_held", "Requests that wait for the next server.", func(s *snapshot) int { return s.Requests.Held }),
-		single(counter, "requests_replayed_total", "Requests sent again after their server died.", func(s *snapshot) uint64 { return s.Requests.Replayed }),
-		single(counter, "requests_rejected_total", "Requests that the warden itself answered with an error.", func(s *snapshot) uint64 { return s.Requests.Rejected }),
-		countBy("streams_continued_total", "Times that a stream went on after its server had stopped.", "method",
-			status.Methods(), func(s *snapshot) map[status.Method]uint64 { return s.Requests.Continued }),
-		countBy("streams_cut_total", "Streams that ended with an error event because their server died.", "reason",
-			status.CutReasons(), func(s *snapshot) map[status.CutReason]uint64 { return s.Requests.CutBy }),
 		single(gauge, "stalled_seconds", "How long the server has had work and shown no progress.", func(s *snapshot) float64 { return s.Requests.Stalled }),
 	}
 }

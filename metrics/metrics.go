@@ -4,6 +4,7 @@ package metrics
 
 import (
 	"net/http"
+	"slices"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
@@ -30,35 +31,68 @@ type family struct {
 
 type emitter func(value float64, labels ...string)
 
-type collector struct {
-	board    *control.Board
-	families []family
-	descs    []*prometheus.Desc
+// A group is families that come from the same snapshots.
+type group struct {
+	families       []family
+	plain, ofModel []*prometheus.Desc
 }
 
-func newCollector(board *control.Board) *collector {
-	c := &collector{board: board, families: families()}
-	for _, f := range c.families {
-		c.descs = append(c.descs, prometheus.NewDesc("llama_warden_"+f.name, f.help, f.labels, nil))
+const prefix = "llama_warden_"
+
+func newGroup(families []family) (g group) {
+	g.families = families
+	for _, f := range families {
+		g.plain = append(g.plain, prometheus.NewDesc(prefix+f.name, f.help, f.labels, nil))
+		g.ofModel = append(g.ofModel, prometheus.NewDesc(prefix+f.name, f.help, append(slices.Clip(f.labels), "model"), nil))
 	}
-	return c
+	return g
 }
 
-func (c *collector) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range c.descs {
-		out <- desc
+// collect labels the samples with a model, if one is given.
+func (g group) collect(out chan<- prometheus.Metric, s *status.Snapshot, model ...string) {
+	descs := g.plain
+	if len(model) > 0 {
+		descs = g.ofModel
 	}
-}
-
-func (c *collector) Collect(out chan<- prometheus.Metric) {
-	snapshot := c.board.Latest()
-	for i, f := range c.families {
-		f.samples(&snapshot, func(value float64, labels ...string) {
-			metric, err := prometheus.NewConstMetric(c.descs[i], f.kind, value, labels...)
+	for i, f := range g.families {
+		f.samples(s, func(value float64, labels ...string) {
+			metric, err := prometheus.NewConstMetric(descs[i], f.kind, value, append(labels, model...)...)
 			if err != nil {
-				metric = prometheus.NewInvalidMetric(c.descs[i], err)
+				metric = prometheus.NewInvalidMetric(descs[i], err)
 			}
 			out <- metric
 		})
+	}
+}
+
+type collector struct {
+	board                                   *control.Board
+	warden, process, server, totals, router group
+}
+
+func newCollector(board *control.Board) *collector {
+	return &collector{board, newGroup(ofWarden()), newGroup(ofProcess()), newGroup(ofServer()), newGroup(totals()), newGroup(ofRouter())}
+}
+
+// Describe describes nothing, because a family's labels depend on whether the server is a router.
+func (*collector) Describe(chan<- *prometheus.Desc) {}
+
+func (c *collector) Collect(out chan<- prometheus.Metric) {
+	s := c.board.Latest()
+	for _, g := range []group{c.warden, c.process, c.totals, c.router} {
+		g.collect(out, &s)
+	}
+	if s.Models == nil {
+		c.server.collect(out, &s)
+	}
+	for _, m := range s.Models {
+		if m.Server != nil {
+			c.process.collect(out, m.Server, m.Name)
+			c.server.collect(out, m.Server, m.Name)
+		}
+		if t := m.Totals; m.Loads > 0 {
+			requests := status.Requests{Replayed: t.Replayed, Rejected: t.Rejected, Continued: t.Continued, CutBy: t.Cut}
+			c.totals.collect(out, &status.Snapshot{Restarts: t.Restarts, Requests: requests}, m.Name)
+		}
 	}
 }

@@ -1,8 +1,11 @@
 package metrics
 
 import (
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -15,6 +18,8 @@ import (
 	"llama-warden/supervisor/control"
 	"llama-warden/supervisor/status"
 )
+
+func families() []family { return slices.Concat(ofWarden(), ofProcess(), ofServer(), totals()) }
 
 func collect(s status.Snapshot) *collector {
 	var board control.Board
@@ -43,6 +48,31 @@ llama_warden_vram_headroom_bytes{device="CUDA\"0",uuid="GPU-a"} -100
 `), "llama_warden_vram_headroom_bytes"))
 }
 
+func TestAModelIsALabelInRouterModeOnly(t *testing.T) {
+	server := status.Snapshot{State: status.Serving, Context: 4096}
+	board := control.Board{Models: func() []status.Model {
+		return []status.Model{
+			{Name: "a\"b\n", State: status.ModelLoaded, Loads: 1, Server: &server},
+			{Name: "evicted", State: status.ModelUnloaded, Loads: 2, Totals: status.Totals{Replayed: 7}},
+			{Name: "unused", State: status.ModelUnloaded},
+		}
+	}}
+	board.Post(status.Snapshot{State: status.Serving})
+	page := httptest.NewRecorder()
+	Handler(&board).ServeHTTP(page, httptest.NewRequest(http.MethodGet, "/", nil))
+	for _, series := range []string{
+		`ready 1`, `ready{model="a\"b\n"} 1`, `context_tokens{model="a\"b\n"} 4096`,
+		`requests_replayed_total{model="evicted"} 7`, `model_state{model="unused",state="unloaded"} 1`,
+	} {
+		assert.Contains(t, page.Body.String(), "\nllama_warden_"+series+"\n")
+	}
+	assert.NotContains(t, page.Body.String(), `ready{model="evicted"}`)
+
+	page = httptest.NewRecorder()
+	Handler(collect(server).board).ServeHTTP(page, httptest.NewRequest(http.MethodGet, "/", nil))
+	assert.NotContains(t, page.Body.String(), "model=")
+}
+
 func TestUnknownFiguresAreAbsent(t *testing.T) {
 	c := collect(status.Snapshot{Devices: []status.Device{{Name: "Vulkan0"}}})
 	for _, f := range families() {
@@ -59,7 +89,7 @@ func TestTheManualListsEveryMetricAndLabelValue(t *testing.T) {
 	for _, row := range regexp.MustCompile("(?m)^\\| `llama_warden_(\\w+)").FindAllStringSubmatch(string(manual), -1) {
 		documented = append(documented, row[1])
 	}
-	for _, f := range families() {
+	for _, f := range append(families(), ofRouter()...) {
 		exported = append(exported, f.name)
 	}
 	assert.ElementsMatch(t, exported, documented)

@@ -72,6 +72,8 @@ func (c Config) canBecome(edited Config) error {
 		return errors.New("the address, and whether it uses TLS, change only with a restart of the warden")
 	case next.Router && !old.Router:
 		return errors.New("it names no model; to run a router instead, restart the warden")
+	case old.Router && !next.Router:
+		return errors.New("it names a model; to run that in place of a router, restart the warden")
 	case len(old.APIKeys) > 0 && len(next.APIKeys) == 0: // a file that was read too early must not open the server
 		return errors.New("the last API key can be removed only with a restart of the warden")
 	case c.Settings.Metrics != edited.Settings.Metrics, c.Settings.StateDir != edited.Settings.StateDir,

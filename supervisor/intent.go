@@ -43,6 +43,7 @@ type intent struct {
 // A drafter makes plans from fresh facts.
 type drafter struct {
 	surveyor *survey.Surveyor
+	peers    Peers
 	// vacated stands in for the survey while a server runs.
 	vacated *estimator.Machine
 	hosts   []string
@@ -51,7 +52,7 @@ type drafter struct {
 }
 
 func (s *supervisor) drafter() drafter {
-	d := drafter{surveyor: s.surveyor, hosts: s.Hosts, log: s.Log}
+	d := drafter{surveyor: s.surveyor, peers: s.Peers, hosts: s.Hosts, log: s.Log}
 	if s.server != nil {
 		d.vacated = new(s.vacated().Machine)
 	}
@@ -76,6 +77,9 @@ func (d drafter) draft(ctx context.Context, i intent) (intent, error) {
 	})
 	if err != nil {
 		return i, err
+	}
+	if d.vacated == nil {
+		facts.Machine = d.peers.Vacate(facts.Machine)
 	}
 	if !facts.Continues(i.facts) {
 		i = intent{Config: i.Config, file: store.For(i.Settings.StateDir, launch, facts.Files, facts.Machine.Devices)}
@@ -150,5 +154,5 @@ func (i intent) obstacle(err error) lifecycle.Obstacle {
 
 // vacated is the planner's request as it would be if the server stopped now.
 func (s *supervisor) vacated() planner.Request {
-	return s.intent.request(s.server.memory.Vacate(s.intent.facts.Machine))
+	return s.intent.request(s.Peers.Vacate(s.server.memory.Vacate(s.intent.facts.Machine)))
 }

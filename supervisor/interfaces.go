@@ -5,6 +5,8 @@ import (
 	"crypto/tls"
 	"time"
 
+	"llama-warden/estimator"
+	"llama-warden/estimator/planner"
 	"llama-warden/internal/llamaapi"
 	"llama-warden/llama"
 	"llama-warden/llama/bytesize"
@@ -69,6 +71,28 @@ type Gateway interface {
 	Disconnect()
 	Down(gateway.Blame)
 	Close(context.Context) error
+}
+
+// Peers is the other models of a router, as one of them sees them. Package router has the real ones.
+type Peers interface {
+	// Vacate returns the machine as it would be without their servers, so that no plan depends on them.
+	Vacate(estimator.Machine) estimator.Machine
+	// Claim asks for the memory of a plan on that machine. The channel is closed once it may be launched.
+	Claim(planner.Plan, estimator.Machine) (admitted <-chan struct{})
+	// Withdraw gives that memory up, while nothing can be launched.
+	Withdraw()
+}
+
+// alone is the Peers of a single model.
+type alone struct{}
+
+func (alone) Vacate(machine estimator.Machine) estimator.Machine { return machine }
+func (alone) Withdraw()                                          {}
+
+func (alone) Claim(planner.Plan, estimator.Machine) <-chan struct{} {
+	admitted := make(chan struct{})
+	close(admitted)
+	return admitted
 }
 
 // Notifier tells whatever started the warden how it is doing. Package systemd has the real one.

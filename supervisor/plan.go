@@ -36,13 +36,40 @@ func (s *supervisor) plan(a lifecycle.Plan) {
 				s.plan(a)
 				return
 			}
+			if drafted.obstacle(err).Kind != 0 {
+				s.Peers.Withdraw()
+			} else if !s.admitted(drafted, a) {
+				return
+			}
 			s.planned(drafted, err)
 		}
 	})
 }
 
+// admitted reports whether the other models have left room for a plan. If not, it plans again once they have.
+func (s *supervisor) admitted(drafted intent, a lifecycle.Plan) bool {
+	admission := s.Peers.Claim(drafted.plan, drafted.facts.Machine)
+	select {
+	case <-admission:
+		return true
+	default:
+	}
+	s.lock.Release() // a model that is to make room may need a restart first
+	s.beside(s.task, func(ctx context.Context) completion {
+		select {
+		case <-admission:
+		case <-ctx.Done():
+		}
+		return func() { s.plan(a) }
+	})
+	return false
+}
+
 // takeTurn locks the cards, or says how long the warden that has them is worth waiting for.
 func (s *supervisor) takeTurn() (patience time.Duration, ours bool) {
+	if s.intent.Launch.Service.Router { // it loads nothing
+		return 0, true
+	}
 	var uuids []string
 	patience = min(emptyTurn, s.intent.Settings.Wait)
 	for _, card := range gpu.Visible(s.sampler.latest.Cards, s.intent.Launch.Env) {

@@ -65,7 +65,7 @@ func (s *supervisor) publish() status.Snapshot {
 	}
 	snapshot := status.Snapshot{
 		At: now, Address: s.Address, StateDir: s.intent.Settings.StateDir,
-		State: h.state, Since: h.since, Line: cmp.Or(s.machine.Line(), h.degraded, "serving as asked"), Degraded: h.degraded != "",
+		State: h.state, Since: h.since, Line: cmp.Or(s.machine.Line(), h.degraded, status.AsAsked), Degraded: h.degraded != "",
 		Asked: s.intent.Launch.RedactedArgs(),
 		Requests: status.Requests{
 			InFlight: activity.InFlight, Held: activity.Held,
@@ -84,6 +84,8 @@ func (s *supervisor) publish() status.Snapshot {
 	}
 	if server := s.server; server != nil {
 		snapshot.ServerPID, snapshot.Running, snapshot.Context = server.PID(), server.shown, server.slotContext
+		log := server.Log()
+		snapshot.Asleep, _ = log.Sleeps()
 		snapshot.Requests.Stalled = s.machine.Stalled().Seconds()
 		snapshot.Devices, snapshot.Host = server.memory.Report()
 	} else {

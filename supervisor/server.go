@@ -98,9 +98,6 @@ func (s *supervisor) askProgress() {
 func (s *supervisor) selfTest() {
 	server, launch := s.server.Server, s.intent.Launch
 	s.beside(s.server.questions, func(ctx context.Context) completion {
-		if launch.Service.Router { // it has no model of its own
-			return s.then(lifecycle.SelfTested{})
-		}
 		refusal, answered := errors.AsType[*llamaapi.StatusError](server.Evaluate(ctx, 1, launch.Spec.Embeddings))
 		return s.then(lifecycle.SelfTested{Failed: answered && refusal.Code == http.StatusInternalServerError})
 	})

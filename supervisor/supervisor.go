@@ -36,8 +36,11 @@ type Environment struct {
 	Reread func(ctx context.Context, current Config) (Config, error)
 	// Publish takes each new snapshot.
 	Publish func(status.Snapshot)
+	// Adopted, if set, takes each config that is put in force.
+	Adopted func(Config)
 
 	Gateway  Gateway
+	Peers    Peers // nil for a single model
 	GPUs     survey.Sampler
 	Notifier Notifier
 	Log      hclog.Logger
@@ -82,6 +85,9 @@ type completion func()
 func Run(ctx context.Context, config Config, env Environment) lifecycle.Outcome {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
+	if env.Peers == nil {
+		env.Peers = alone{}
+	}
 	s := &supervisor{
 		Environment: env, ctx: ctx, finished: make(chan completion), history: newHistory(),
 		surveyor: &survey.Surveyor{GPUs: env.GPUs, CacheDir: config.Settings.StateDir},
@@ -179,6 +185,9 @@ func (s *supervisor) adopt(i intent) {
 	s.machine = s.machine.WithLimits(limits)
 	s.Log.SetLevel(i.Settings.LogLevel)
 	s.Gateway.SetPolicy(gateway.Policy{HoldTimeout: i.Settings.HoldTimeout, ContinueStreams: i.Settings.ContinueStreams})
+	if s.Adopted != nil {
+		s.Adopted(i.Config)
+	}
 	tick := limits.Tick()
 	if watchdog := s.Notifier.WatchdogInterval(); watchdog > 0 {
 		tick = min(tick, watchdog/4)

@@ -111,7 +111,9 @@ func (w *warden) operating() http.Handler {
 		done := make(chan struct{})
 		select {
 		case w.forget <- done:
-			<-done
+			if <-done; w.router != nil {
+				w.router.Forget()
+			}
 			w.board.ServePrivate(response, r)
 		case <-r.Context().Done():
 		}

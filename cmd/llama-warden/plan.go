@@ -31,7 +31,21 @@ func plan(ctx context.Context, args []string) int {
 	if err != nil {
 		return finish(err)
 	}
-	decision, err := decide(ctx, args, gpus)
+	set, err := settings.Load(args, os.Environ())
+	if err != nil {
+		return finish(err)
+	}
+	monitor := startMonitor(ctx)
+	defer monitor.Close()
+	inputs, err := planInputs(ctx, set, gpus)
+	if err != nil {
+		return finish(err)
+	}
+	inputs.Surveyor = &survey.Surveyor{GPUs: monitor, CacheDir: set.StateDir}
+	if inputs.Launch.Service.Router {
+		return planModels(ctx, inputs, set.StateDir, asJSON)
+	}
+	decision, err := decide(ctx, inputs, set.StateDir)
 	if err != nil {
 		return finish(err)
 	}
@@ -39,22 +53,23 @@ func plan(ctx context.Context, args []string) int {
 	if asJSON {
 		write = report.JSON
 	}
-	switch err := write(os.Stdout, decision); {
-	case err != nil || decision.Verdict != planner.Refused:
+	if err := write(os.Stdout, decision); err != nil {
 		return finish(err)
+	}
+	return exitOf(decision)
+}
+
+func exitOf(decision report.Decision) int {
+	switch {
+	case decision.Verdict != planner.Refused:
+		return 0
 	case decision.Shortfall.HeldByOthers:
 		return exitLater
 	}
 	return exitNever
 }
 
-func decide(ctx context.Context, args []string, gpus string) (decision report.Decision, err error) {
-	set, err := settings.Load(args, os.Environ())
-	if err != nil {
-		return decision, err
-	}
-	monitor := startMonitor(ctx)
-	defer monitor.Close()
+func planInputs(ctx context.Context, set settings.Settings, gpus string) (inputs preflight.Inputs, err error) {
 	launch, err := set.Launch(ctx, os.Environ())
 	if errors.Is(err, fs.ErrNotExist) && set.Server == "" {
 		// People plan before they install.
@@ -63,20 +78,20 @@ func decide(ctx context.Context, args []string, gpus string) (decision report.De
 	if err == nil {
 		err = launch.Service.CheckExposure(launch.Service.Hosts)
 	}
-	if err != nil {
-		return decision, err
-	}
-	inputs := preflight.Inputs{Launch: launch, Policy: set.Policy, Surveyor: &survey.Surveyor{GPUs: monitor, CacheDir: set.StateDir}}
-	if gpus != "" {
+	if inputs = (preflight.Inputs{Launch: launch, Policy: set.Policy}); err == nil && gpus != "" {
 		if inputs.Imagined, err = survey.Imagined(gpus); err != nil {
-			return decision, llama.Invalid(fmt.Errorf("--gpus: %w", err))
+			err = llama.Invalid(fmt.Errorf("--gpus: %w", err))
 		}
 	}
+	return inputs, err
+}
+
+func decide(ctx context.Context, inputs preflight.Inputs, stateDir string) (decision report.Decision, err error) {
 	facts, err := preflight.Gather(ctx, inputs)
 	if err != nil {
 		return decision, err
 	}
-	record, _ := store.For(set.StateDir, launch, facts.Files, facts.Machine.Devices).Load() // a launch would go on without it too
+	record, _ := store.For(stateDir, inputs.Launch, facts.Files, facts.Machine.Devices).Load() // a launch would go on without it too
 	decision.At = time.Now()
 	facts.Lessons, decision.Lessons = record.InForce(decision.At), record.Describe(decision.At)
 	decision.Plan, err = facts.Decide(ctx)

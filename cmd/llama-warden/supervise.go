@@ -26,6 +26,7 @@ import (
 	"llama-warden/supervisor/gateway"
 	"llama-warden/supervisor/lifecycle"
 	"llama-warden/supervisor/preflight"
+	"llama-warden/supervisor/router"
 	"llama-warden/supervisor/settings"
 	"llama-warden/supervisor/status"
 )
@@ -42,8 +43,8 @@ type warden struct {
 	events         chan lifecycle.Event
 	forget         chan chan<- struct{}
 
-	dir     *control.Dir
-	gateway *gateway.Gateway
+	dir    *control.Dir
+	router *router.Router // nil for a single model
 }
 
 func supervise(ctx context.Context, args []string) int {
@@ -115,6 +116,13 @@ func (w *warden) run(ctx context.Context, set settings.Settings) (none lifecycle
 	if err := public.open(config.Launch.Service); err != nil {
 		return none, err
 	}
+	var models gateway.Models
+	if config.Launch.Service.Router {
+		w.router = router.New(ctx, router.Environment{
+			Start: w.start, Reread: func() { w.tell(ctx, lifecycle.EditNoticed{}) }, GPUs: gpus, Log: w.log, Address: public.address(),
+		})
+		models, w.board.Models = w.router, w.router.Models
+	}
 	if w.dir, err = control.Open(ctx, set.StateDir, w.serving(w.operating())); err != nil {
 		return none, err
 	}
@@ -130,38 +138,55 @@ func (w *warden) run(ctx context.Context, set settings.Settings) (none lifecycle
 		w.log.Info("metrics on " + listener.Addr().String())
 		go w.serving(monitoring(&w.board, scrape))(listener)
 	}
-	w.gateway = gateway.New(gateway.Config{
+	front := gateway.New(gateway.Config{
 		Service: config.Launch.Service, Certificate: config.Certificate, SpareDir: w.dir.Path,
-		Log: w.log, Metrics: scrape, Status: http.HandlerFunc(w.board.ServePublic),
+		Log: w.log, Models: models, Metrics: scrape, Status: http.HandlerFunc(w.board.ServePublic),
 	})
 	for _, listener := range public.listeners {
 		go func() {
-			if err := w.gateway.Serve(listener); err != nil {
+			if err := front.Serve(listener); err != nil {
 				w.tell(ctx, lifecycle.ListenerFailed{Reason: err.Error()})
 			}
 		}()
 	}
-	return supervisor.Run(ctx, config, supervisor.Environment{
-		Start: w.start, Reread: w.reread, Publish: w.publish, Gateway: w.gateway, GPUs: gpus, Notifier: public, Log: w.log,
+	return w.superviseServer(ctx, config, front, supervisor.Environment{
+		Reread: w.reread, Publish: w.publish, GPUs: gpus, Notifier: public, Log: w.log,
 		Address: public.address(), Hosts: public.hosts, Events: w.events, Forget: w.forget,
 	}), nil
 }
 
-func (w *warden) start(launch llama.Launch) (supervisor.Server, error) {
-	private, socket, err := w.dir.Prepare(launch)
+// superviseServer runs the only server, or a router's catalogue and with it the models.
+func (w *warden) superviseServer(ctx context.Context, config supervisor.Config, front *gateway.Gateway, env supervisor.Environment) lifecycle.Outcome {
+	attach := front.Attach
+	if env.Gateway = front; w.router != nil {
+		defer w.router.Wait()
+		catalogue := w.router.Catalogue(front)
+		env.Gateway, env.Adopted, attach = catalogue, w.router.Adopt, catalogue.Attach
+	}
+	env.Start = func(launch llama.Launch) (supervisor.Server, error) {
+		server, client, err := w.start(0, launch)
+		if err == nil {
+			attach(client)
+		}
+		return server, err
+	}
+	return supervisor.Run(ctx, config, env)
+}
+
+func (w *warden) start(seat control.Seat, launch llama.Launch) (supervisor.Server, *llamaapi.Client, error) {
+	private, socket, err := w.dir.Prepare(seat, launch)
 	if err != nil {
-		return supervisor.Server{}, err
+		return supervisor.Server{}, nil, err
 	}
 	process, err := child.Start(child.Config{
 		Path: private.Build.Path, Args: private.Args, Env: systemd.WithoutManager(private.Env),
-		Stdout: w.stdout, Stderr: w.stderr, Quiet: private.Service.RaisedVerbosity, Redactor: launch.Redactor(),
+		Stdout: w.stdout, Stderr: w.stderr, Quiet: private.Service.RaisedVerbosity, Tagged: seat != 0, Redactor: launch.Redactor(),
 	})
 	if err != nil {
-		return supervisor.Server{}, err
+		return supervisor.Server{}, nil, err
 	}
 	client := llamaapi.New(socket, private.Service)
-	w.gateway.Attach(client)
-	return supervisor.Server{Process: process, Gauges: process, Probe: client}, nil
+	return supervisor.Server{Process: process, Gauges: process, Probe: client}, client, nil
 }
 
 func (w *warden) reread(ctx context.Context, current supervisor.Config) (next supervisor.Config, err error) {
@@ -177,6 +202,11 @@ func (w *warden) reread(ctx context.Context, current supervisor.Config) (next su
 	}
 	if next.Launch, err = current.Launch.Edited(build, next.Settings.Args); err != nil {
 		return next, err
+	}
+	if next.Launch.Service.Router && !next.Launch.Same(current.Launch) { // only llama-server can judge presets
+		if _, err := router.Consult(ctx, next.Launch, next.Settings.StateDir); err != nil {
+			return next, err
+		}
 	}
 	next.Certificate, err = gateway.LoadCertificate(next.Launch.Service)
 	return next, err

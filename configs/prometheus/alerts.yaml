@@ -12,7 +12,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} is leaking on {{ $labels.device }}: {{ $value | humanize1024 }}B that prompt length does not explain"
+          summary: "{{ $labels.instance }}{{ with $labels.model }} ({{ . }}){{ end }} is leaking on {{ $labels.device }}: {{ $value | humanize1024 }}B that prompt length does not explain"
           runbook: docs/alerts.md#llamawardenvramdrift
 
       - alert: LlamaWardenMemoryRunningOut
@@ -20,7 +20,7 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: '{{ $labels.instance }} will fill {{ or $labels.device "host RAM" }} in {{ $value | humanizeDuration }}'
+          summary: '{{ $labels.instance }}{{ with $labels.model }} ({{ . }}){{ end }} will fill {{ or $labels.device "host RAM" }} in {{ $value | humanizeDuration }}'
           runbook: docs/alerts.md#llamawardenmemoryrunningout
 
       - alert: LlamaWardenPeakDoesNotFit
@@ -28,7 +28,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} is {{ $value | humanize1024 }}B short on {{ $labels.device }} for a full context"
+          summary: "{{ $labels.instance }}{{ with $labels.model }} ({{ . }}){{ end }} is {{ $value | humanize1024 }}B short on {{ $labels.device }} for a full context"
           runbook: docs/alerts.md#llamawardenpeakdoesnotfit
 
       - alert: LlamaWardenDegraded
@@ -36,21 +36,21 @@ groups:
         for: 1h
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} has served less than was asked of it for an hour"
+          summary: "{{ $labels.instance }}{{ with $labels.model }} ({{ . }}){{ end }} has served less than was asked of it for an hour"
           runbook: docs/alerts.md#llamawardendegraded
 
       - alert: LlamaWardenRestartLoop
         expr: sum without (cause) (increase(llama_warden_restarts_total{cause!~"restore|reload|replan"}[15m])) >= 3
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.instance }} restarted its server three times or more in 15 minutes"
+          summary: "{{ $labels.instance }}{{ with $labels.model }} ({{ . }}){{ end }} restarted its server three times or more in 15 minutes"
           runbook: docs/alerts.md#llamawardenrestartloop
 
       - alert: LlamaWardenHang
         expr: llama_warden_stalled_seconds > 300
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.instance }} has had work and made no progress for {{ $value | humanizeDuration }}"
+          summary: "{{ $labels.instance }}{{ with $labels.model }} ({{ . }}){{ end }} has had work and made no progress for {{ $value | humanizeDuration }}"
           runbook: docs/alerts.md#llamawardenhang
 
       - alert: LlamaWardenNVMLBlind
@@ -60,3 +60,11 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} cannot read its GPUs"
           runbook: docs/alerts.md#llamawardennvmlblind
+
+      - alert: LlamaWardenModelFailed
+        expr: llama_warden_model_state{state="failed"} == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} could not load {{ $labels.model }}"
+          runbook: docs/alerts.md#llamawardenmodelfailed

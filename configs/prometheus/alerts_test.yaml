@@ -163,3 +163,25 @@ tests:
       - {series: 'llama_warden_ready{instance="cpu"}', values: 1x10}
     alert_rule_test:
       - {alertname: LlamaWardenNVMLBlind, eval_time: 10m}
+
+  - name: one of a router's models fails, another fails and loads again, and a third is degraded
+    interval: 1m
+    input_series:
+      - {series: 'llama_warden_model_state{instance="a", model="large", state="failed"}', values: 1x70}
+      - {series: 'llama_warden_model_state{instance="a", model="small", state="failed"}', values: 1x3 0x66}
+      - {series: 'llama_warden_degraded{instance="a", model="third"}', values: 1x70}
+    alert_rule_test:
+      - alertname: LlamaWardenModelFailed
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, model: large, state: failed}
+            exp_annotations:
+              summary: a could not load large
+              runbook: docs/alerts.md#llamawardenmodelfailed
+      - alertname: LlamaWardenDegraded
+        eval_time: 65m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, model: third}
+            exp_annotations:
+              summary: a (third) has served less than was asked of it for an hour
+              runbook: docs/alerts.md#llamawardendegraded

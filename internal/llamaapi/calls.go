@@ -114,9 +114,3 @@ func (c *Client) Adapters(ctx context.Context) ([]Adapter, error) {
 func (c *Client) SetAdapters(ctx context.Context, adapters []Adapter) error {
 	return post(ctx, c, AdaptersPath, adapters)
 }
-
-// LoadsAModel reports whether a router is loading any of its models.
-func (c *Client) LoadsAModel(ctx context.Context) (bool, error) {
-	models, err := c.call(ctx, http.MethodGet, "/models", nil)
-	return bytes.Contains(models, []byte(`"value":"loading"`)), err
-}

@@ -81,6 +81,19 @@ func decoded[Reply any](ctx context.Context, c *Client, method, path string, req
 
 // call returns the body of an answer with status 200. Any other is a *StatusError.
 func (c *Client) call(ctx context.Context, method, path string, body []byte) ([]byte, error) {
+	response, err := c.send(ctx, method, path, body)
+	if err != nil {
+		return nil, err
+	}
+	defer response.Body.Close()
+	reply, err := io.ReadAll(io.LimitReader(response.Body, maxReply))
+	if err != nil {
+		return nil, fmt.Errorf("read %s: %w", path, err)
+	}
+	return reply, nil
+}
+
+func (c *Client) send(ctx context.Context, method, path string, body []byte) (*http.Response, error) {
 	request, err := http.NewRequestWithContext(ctx, method, "http://localhost", bytes.NewReader(body))
 	if err != nil {
 		return nil, fmt.Errorf("ask for %s: %w", path, err)
@@ -94,13 +107,9 @@ func (c *Client) call(ctx context.Context, method, path string, body []byte) ([]
 	if err != nil {
 		return nil, fmt.Errorf("ask for %s: %w", path, err)
 	}
-	defer response.Body.Close()
-	reply, err := io.ReadAll(io.LimitReader(response.Body, maxReply))
-	switch {
-	case err != nil:
-		return nil, fmt.Errorf("read %s: %w", path, err)
-	case response.StatusCode != http.StatusOK:
+	if response.StatusCode != http.StatusOK {
+		_ = response.Body.Close()
 		return nil, &StatusError{path, response.StatusCode}
 	}
-	return reply, nil
+	return response, nil
 }

@@ -24,6 +24,8 @@ type Config struct {
 	Stdout, Stderr io.Writer
 	// Quiet hides the lines that appear only because the warden raised the verbosity.
 	Quiet bool
+	// Tagged puts the process id before each line, as a router does its children's ports.
+	Tagged bool
 	// Redactor hides the secrets that the server repeats while it starts.
 	Redactor *strings.Replacer
 }
@@ -31,6 +33,7 @@ type Config struct {
 // Process is a server, from its start until after its exit.
 type Process struct {
 	pid       int
+	started   chan struct{} // closed once pid is set
 	exited    chan struct{}
 	exit      diagnosis.Exit // valid once exited is closed
 	listening chan struct{}
@@ -46,7 +49,7 @@ type Process struct {
 // Start runs the server in a process group of its own, so that a terminal's Ctrl-C reaches only the warden.
 // The kernel kills that group when the warden dies, however it dies.
 func Start(c Config) (*Process, error) {
-	p := &Process{exited: make(chan struct{}), listening: make(chan struct{}, 1)}
+	p := &Process{started: make(chan struct{}), exited: make(chan struct{}), listening: make(chan struct{}, 1)}
 	started := make(chan error)
 	go func() {
 		// The parent-death signal follows the thread that forked, so that thread stays ours until the end.
@@ -74,10 +77,11 @@ func (p *Process) run(c Config, started chan<- error) {
 		return
 	}
 	p.pid = cmd.Process.Pid
+	close(p.started)
 	line.tie(p.pid)
 	started <- nil
 
-	// Router children and a debugger hold memory and the pipes. They go while the leader's PID is still reserved.
+	// Its own children, such as a debugger, hold memory and the pipes. They go while the leader's PID is still reserved.
 	awaitExit(p.pid)
 	p.Kill()
 	p.mu.Lock()
@@ -91,6 +95,9 @@ func (p *Process) run(c Config, started chan<- error) {
 }
 
 func (p *Process) start(c Config, line lifeline) (*exec.Cmd, error) {
+	if c.Tagged {
+		c.Stdout, c.Stderr = &tagger{to: c.Stdout, of: p}, &tagger{to: c.Stderr, of: p}
+	}
 	stdout, err := p.read(c.Stdout, false, c.Redactor)
 	if err != nil {
 		return nil, err

@@ -1,6 +1,8 @@
 package child
 
 import (
+	"bytes"
+	"fmt"
 	"io"
 	"os"
 	"strings"
@@ -40,6 +42,23 @@ func (p *Process) read(to io.Writer, quiet bool, redactor *strings.Replacer) (*o
 		})
 	})
 	return w, nil
+}
+
+type tagger struct {
+	to      io.Writer
+	of      *Process
+	midLine bool
+}
+
+// Write takes one line, or a piece of a long one.
+func (t *tagger) Write(piece []byte) (int, error) {
+	line := piece
+	if <-t.of.started; !t.midLine {
+		line = fmt.Appendf(nil, "[%5d] %s", t.of.pid, piece)
+	}
+	t.midLine = !bytes.HasSuffix(piece, []byte("\n"))
+	_, err := t.to.Write(line)
+	return len(piece), err
 }
 
 type pacedReader struct {

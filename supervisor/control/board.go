@@ -15,6 +15,9 @@ const staleAfter = 30 * time.Second
 
 // Board holds the latest snapshot. Its readers never wait for the supervisor or the server.
 type Board struct {
+	// Models is set, before the first reader, if the server is a router.
+	Models func() []status.Model
+
 	latest atomic.Pointer[status.Snapshot]
 }
 
@@ -22,7 +25,13 @@ type Board struct {
 func (b *Board) Post(s status.Snapshot) { b.latest.Store(&s) }
 
 // Latest returns the snapshot, which is empty before the first Post.
-func (b *Board) Latest() status.Snapshot { return *cmp.Or(b.latest.Load(), &status.Snapshot{}) }
+func (b *Board) Latest() status.Snapshot {
+	s := *cmp.Or(b.latest.Load(), &status.Snapshot{})
+	if b.Models != nil {
+		return s.WithModels(b.Models())
+	}
+	return s
+}
 
 // ServePrivate answers with the whole snapshot as JSON.
 func (b *Board) ServePrivate(w http.ResponseWriter, _ *http.Request) { writeJSON(w, b.Latest()) }

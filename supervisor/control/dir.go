@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"net"
 	"os"
 	"path/filepath"
@@ -24,7 +25,6 @@ import (
 const (
 	dirPattern    = "llama-warden-*"
 	controlSocket = "control.sock"
-	serverSocket  = "server.sock"
 	// maxParent keeps a socket's whole path within the 108 bytes of sockaddr_un.
 	maxParent = 107 - len("/llama-warden-4294967295/"+controlSocket)
 	// A folder younger than this may belong to a warden that has not opened its socket yet.
@@ -50,14 +50,14 @@ type Dir struct {
 	mu       sync.Mutex
 	path     string
 	listener net.Listener // on the control socket
-	files    []llama.File
+	files    map[Seat][]llama.File
 	closed   bool
 }
 
 // Open makes the folder in the first place that allows it, and clears away those of wardens that were killed.
 // It calls serve, in a goroutine, for each control socket that it opens.
 func Open(ctx context.Context, stateDir string, serve func(net.Listener)) (*Dir, error) {
-	d := &Dir{stateDir: stateDir, serve: serve}
+	d := &Dir{stateDir: stateDir, serve: serve, files: map[Seat][]llama.File{}}
 	d.watcher, _ = fsnotify.NewWatcher()
 	if err := d.repair(); err != nil {
 		return nil, errors.Join(err, d.Close())
@@ -76,26 +76,44 @@ func (d *Dir) Path() string {
 	return d.path
 }
 
-// Prepare readies the folder for a new server. It returns the launch to run, and the socket that it will listen on.
-func (d *Dir) Prepare(public llama.Launch) (private llama.Launch, socket string, err error) {
+// A Seat is the place of one succession of servers in the folder. The only server, or a router, has the zero one.
+// Models are numbered, since their names are no safe part of a path.
+type Seat uint16
+
+func (s Seat) socket() string {
+	if s == 0 {
+		return "server.sock"
+	}
+	return fmt.Sprintf("m%d.sock", s)
+}
+
+// Prepare readies a seat for a new server. It returns the launch to run, and the socket that it will listen on.
+func (d *Dir) Prepare(seat Seat, public llama.Launch) (private llama.Launch, socket string, err error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	for _, file := range d.files {
-		_ = os.Remove(file.Path) // it may hold keys that are no longer in force
-	}
-	d.files = nil
 	if err := d.repair(); err != nil {
 		return private, "", err
 	}
-	socket = filepath.Join(d.path, serverSocket)
-	// llama-server leaves its socket behind, and will not start beside one.
-	if err := os.Remove(socket); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := d.clear(seat); err != nil {
 		return private, "", err
 	}
-	if private, d.files, err = public.Private(socket); err != nil {
+	socket = filepath.Join(d.path, seat.socket())
+	if private, d.files[seat], err = public.Private(socket); err != nil {
 		return private, "", err
 	}
 	return private, socket, d.writeFiles()
+}
+
+func (d *Dir) clear(seat Seat) error {
+	for _, file := range d.files[seat] {
+		_ = os.Remove(file.Path) // it may hold keys that are no longer in force
+	}
+	delete(d.files, seat)
+	// llama-server leaves its socket behind, and will not start beside one.
+	if err := os.Remove(filepath.Join(d.path, seat.socket())); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
 }
 
 func (d *Dir) watch() {
@@ -113,7 +131,7 @@ func (d *Dir) watch() {
 		time.Sleep(repairDelay)
 		d.mu.Lock()
 		if !d.closed && d.repair() == nil {
-			_ = d.writeFiles() // a router's children read them; the next start reports a failure
+			_ = d.writeFiles() // a router reads its presets again; the next start reports a failure
 		}
 		d.mu.Unlock()
 	}
@@ -157,7 +175,8 @@ func (d *Dir) move() error {
 	for _, parent := range parents(d.stateDir) {
 		path, err := os.MkdirTemp(parent, dirPattern)
 		if err == nil {
-			d.path, d.files = path, nil
+			d.path = path
+			clear(d.files)
 			return nil
 		}
 		failures = append(failures, err)
@@ -167,7 +186,7 @@ func (d *Dir) move() error {
 
 // writeFiles writes those that are missing, each in one step: a server that read half of its keys would lack the rest.
 func (d *Dir) writeFiles() error {
-	for _, file := range d.files {
+	for _, file := range slices.Concat(slices.Collect(maps.Values(d.files))...) {
 		if _, err := os.Lstat(file.Path); err == nil {
 			continue
 		}

@@ -36,8 +36,7 @@ type Activity struct {
 	// LastActive is when an inference request last arrived or ended.
 	LastActive time.Time
 	// Unreachable is true from when the server is found beyond use until Down: it
-	// refuses connections, or is a router stuck on a dead model. Requests are held,
-	// so a server that lives on must be replaced.
+	// refuses connections. Requests are held, so a server that lives on must be replaced.
 	Unreachable bool
 	// ServerErrors counts the inference requests that the server has failed with a 500
 	// since its last good answer, and BackendErrors those for which it blamed its back end.
@@ -76,17 +75,17 @@ func (c *counts[Label]) load() map[Label]uint64 {
 }
 
 // Activity reports the present state. It never waits for a client or a server.
-func (g *Gateway) Activity() Activity {
-	a := g.gate.activity()
-	a.Progress = g.tally.progress.Load()
-	a.Answered = g.tally.answered.Load()
-	a.Replayed = g.tally.replayed.Load()
-	a.Rejected = g.tally.rejected.Load()
-	a.Continued, a.Cut = g.tally.continued.load(), g.tally.cut.load()
-	a.Fatal = g.tally.fatal.Load()
-	a.Abandoned = g.tally.abandoned.Load()
-	a.ServerErrors = int(g.tally.serverErrors.Load())
-	a.BackendErrors = int(g.tally.backendErrors.Load())
+func (b *Backend) Activity() Activity {
+	a := b.gate.activity()
+	a.Progress = b.tally.progress.Load()
+	a.Answered = b.tally.answered.Load()
+	a.Replayed = b.tally.replayed.Load()
+	a.Rejected = b.tally.rejected.Load()
+	a.Continued, a.Cut = b.tally.continued.load(), b.tally.cut.load()
+	a.Fatal = b.tally.fatal.Load()
+	a.Abandoned = b.tally.abandoned.Load()
+	a.ServerErrors = int(b.tally.serverErrors.Load())
+	a.BackendErrors = int(b.tally.backendErrors.Load())
 	return a
 }
 

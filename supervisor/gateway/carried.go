@@ -12,8 +12,6 @@ import (
 	"sync"
 
 	"llama-warden/internal/llamaapi"
-
-	"github.com/tidwall/gjson"
 )
 
 // maxUnrestorable bounds the list of what a restart will lose.
@@ -28,7 +26,7 @@ type carried struct {
 }
 
 // note records the effect of a request that the server has just accepted.
-func (c *carried) note(ctx context.Context, server *llamaapi.Client, endpoint string, query url.Values, body []byte) error {
+func (c *carried) note(ctx context.Context, server *llamaapi.Client, endpoint string, query url.Values) error {
 	if endpoint == llamaapi.AdaptersPath {
 		// The server's own list has the paths, which outlast a change of flags.
 		adapters, err := server.Adapters(ctx)
@@ -40,7 +38,7 @@ func (c *carried) note(ctx context.Context, server *llamaapi.Client, endpoint st
 		c.adapters = adapters
 		return nil
 	}
-	what, exists := describeEffect(endpoint, query, body)
+	what, exists := describeEffect(endpoint, query)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if !exists {
@@ -55,12 +53,9 @@ func (c *carried) note(ctx context.Context, server *llamaapi.Client, endpoint st
 }
 
 // describeEffect names the state that a request made or unmade, if any.
-func describeEffect(endpoint string, query url.Values, body []byte) (what string, exists bool) {
-	switch endpoint {
-	case "/props":
+func describeEffect(endpoint string, query url.Values) (what string, exists bool) {
+	if endpoint == "/props" {
 		return "properties set through /props", true
-	case "/models/load", "/models/unload":
-		return fmt.Sprintf("model %.200q, loaded through /models/load", gjson.GetBytes(body, "model").String()), endpoint == "/models/load"
 	}
 	slot, err := strconv.Atoi(strings.TrimPrefix(endpoint, "/slots/"))
 	if action := query.Get("action"); err == nil && (action == "restore" || action == "erase") {

@@ -42,7 +42,7 @@ type record struct {
 }
 
 func (x *exchange) startRecord(server *upstream) {
-	if x.policy.Load().ContinueStreams && !server.Service.Router && x.body.rest == nil {
+	if x.policy.Load().ContinueStreams && x.body.rest == nil {
 		x.record = record{Transcript: resume.New(x.endpoint), model: server.model}
 	}
 }

@@ -30,9 +30,12 @@ func unavailable(message string) *apiError {
 
 // In llama-server's own words.
 var (
-	errLoading = unavailable("Loading model")
-	errBadKey  = &apiError{"Invalid API Key", "authentication_error", http.StatusUnauthorized}
-	errRebound = &apiError{"Cross-origin request not allowed (see --cors-origins)", "permission_error", http.StatusForbidden}
+	errLoading   = unavailable("Loading model")
+	errBadKey    = &apiError{"Invalid API Key", "authentication_error", http.StatusUnauthorized}
+	errNotFound  = &apiError{"File Not Found", "not_found_error", http.StatusNotFound}
+	errNotLoaded = &apiError{"model is not loaded", "invalid_request_error", http.StatusBadRequest}
+	errRunning   = &apiError{"model is already running", "invalid_request_error", http.StatusBadRequest}
+	errRebound   = &apiError{"Cross-origin request not allowed (see --cors-origins)", "permission_error", http.StatusForbidden}
 )
 
 var (
@@ -57,6 +60,11 @@ var (
 	errNotLocal = &apiError{"Without an API key, only local clients may read this page", "permission_error", http.StatusForbidden}
 	errReadOnly = &apiError{"This page answers GET and HEAD only", "invalid_request_error", http.StatusMethodNotAllowed}
 )
+
+// errModelFailed begins as a router's does.
+func errModelFailed(model, reason string) *apiError {
+	return &apiError{fmt.Sprintf("model name=%s failed to load: %s", model, reason), "server_error", http.StatusInternalServerError}
+}
 
 const retryAfterSeconds = "5"
 

@@ -15,6 +15,7 @@ import (
 // An exchange is one request from its arrival to the end of its answer.
 type exchange struct {
 	*Gateway
+	*Backend // the gateway's own, or a model's
 	front    *front
 	request  *http.Request
 	endpoint string // the path without the prefix
@@ -22,6 +23,7 @@ type exchange struct {
 	ticket   ticket
 	client   client
 	body     *spool
+	edit     func(answer []byte) []byte // of a whole answer with status 200; may be nil
 	record   record
 
 	promptTokens int // a guess, made when it first waits
@@ -34,7 +36,7 @@ type exchange struct {
 
 func (g *Gateway) newExchange(w http.ResponseWriter, r *http.Request) *exchange {
 	f := g.front.Load()
-	x := &exchange{Gateway: g, front: f, request: r, endpoint: strings.TrimPrefix(r.URL.Path, f.prefix)}
+	x := &exchange{Gateway: g, Backend: g.Backend, front: f, request: r, endpoint: strings.TrimPrefix(r.URL.Path, f.prefix)}
 	x.route = f.classify(r.Method, r.URL.Path)
 	if asksForUpgrade(r) && x.route.kind == page {
 		x.route.kind = tunnel
@@ -147,17 +149,9 @@ func (x *exchange) deliver(ctx context.Context, server *upstream) error {
 			return err
 		case !replayable:
 			return errNotRepeated
-		case try == maxTries && errors.Is(err, errModelAbsent) && routerStuck(ctx, server.Client):
-			x.log.Warn("the router has not noticed that one of its models died")
-			return errGone
 		case try == maxTries:
 			x.log.Warn("the server gave no answer", "path", x.request.URL.EscapedPath(), "error", err)
 			return errNoAnswer
-		case errors.Is(err, errModelDied):
-			x.tally.replayed.Add(1)
-			awaitRouter(ctx, try)
-		case errors.Is(err, errModelAbsent):
-			awaitRouter(ctx, try)
 		}
 	}
 }
@@ -210,6 +204,9 @@ func (x *exchange) outgoing() *http.Request {
 		header["User-Agent"] = nil // or net/http adds its own
 	}
 	out := &http.Request{Method: in.Method, URL: in.URL, Host: in.Host, Header: header, ContentLength: in.ContentLength}
+	if x.models != nil && x.Backend == x.Gateway.Backend {
+		out.URL = withoutAutoload(in.URL)
+	}
 	if x.body.rest == nil {
 		out.ContentLength = x.body.size()
 	}

@@ -23,12 +23,16 @@ type front struct {
 	keys                []string
 	tls                 *tls.Config // nil for plain HTTP
 
+	autoload   bool
 	checksHost bool
 	origins    string
 }
 
 func newFront(s llama.Service, certificate *tls.Certificate) *front {
-	f := &front{prefix: s.APIPrefix, healthRoute: s.HealthRoute, keys: s.APIKeys, checksHost: s.ChecksHost, origins: s.Origins}
+	f := &front{
+		prefix: s.APIPrefix, healthRoute: s.HealthRoute, keys: s.APIKeys,
+		checksHost: s.ChecksHost, origins: s.Origins, autoload: s.Models.Autoload,
+	}
 	if certificate != nil {
 		f.tls = &tls.Config{Certificates: []tls.Certificate{*certificate}, MinVersion: tls.VersionTLS12}
 	}

@@ -36,6 +36,7 @@ type gate struct {
 	solo            *ticket
 	drainers        []chan struct{}
 
+	whyClosed             *apiError
 	heldSince, lastActive time.Time
 	unreachable           bool // the present server was found beyond use
 }
@@ -113,7 +114,7 @@ func (g *gate) enter(ctx context.Context, t *ticket) (*upstream, error) {
 func (g *gate) enqueue(t *ticket) *apiError {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	full := len(g.queue)-g.waiting.keyless >= maxWaiting
+	full := len(g.queue)-g.waiting.keyless >= MaxWaiting
 	if t.keyless {
 		full = g.waiting.keyless >= maxWaitingKeyless
 	}
@@ -121,7 +122,7 @@ func (g *gate) enqueue(t *ticket) *apiError {
 	case g.phase == loading:
 		return errLoading
 	case g.phase == closed:
-		return errStopping
+		return g.whyClosed
 	case full && t.order == 0: // a replay was counted when it first came
 		return errQueueFull
 	case t.lostTo != nil && t.lostTo != g.server:

@@ -7,7 +7,9 @@
 // as that is safe, and relays the answer (relay.go, stream.go). A stream that
 // breaks goes on at the next server (continue.go).
 //
-// The supervisor drives the gateway from one goroutine:
+// Behind a router, each model has a backend of its own (models.go).
+//
+// A supervisor drives each backend from one goroutine:
 //
 //	New -> Attach -> Open -> [Hold -> Drained -> Resume] -> Down -> Attach -> Open -> ... -> Close
 //
@@ -28,7 +30,6 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"golang.org/x/sync/semaphore"
 
-	"llama-warden/internal/llamaapi"
 	"llama-warden/llama"
 )
 
@@ -36,10 +37,12 @@ import (
 // SetPolicy says otherwise.
 const DefaultHoldTimeout = 5 * time.Minute
 
-// Every limit of the gateway. docs/requests.md explains them to users.
+// MaxWaiting is how many requests may wait at a gate, or for one model to be loaded.
+const MaxWaiting = 2048
+
+// Every other limit of the gateway. docs/requests.md explains them to users.
 const (
-	maxWaiting        = 2048 // requests at the gate
-	maxWaitingKeyless = 128  // requests without a valid key, counted apart
+	maxWaitingKeyless = 128 // requests without a valid key, counted apart
 
 	smallBody    = 8 << 10   // always kept in RAM
 	maxBodyInRAM = 1 << 20   // kept in RAM while ramBudget lasts
@@ -53,7 +56,6 @@ const (
 	maxSuspicions = 3 // deaths that a request may have caused
 	maxDeaths     = 8 // deaths of any kind
 	aloneAfter    = 3 // deaths of any kind before a request is replayed alone
-	routerPause   = 500 * time.Millisecond
 
 	sendWindow        = 64 << 10    // a client must send this much...
 	sendTimeout       = time.Minute // ...in this time
@@ -82,6 +84,7 @@ type Config struct {
 	Certificate *tls.Certificate // nil for plain HTTP
 	SpareDir    func() string    // for large bodies, if the temporary folder is read-only
 	Log         hclog.Logger
+	Models      Models // for a router
 
 	// Metrics and Status answer /warden/metrics and /warden/status.
 	// The gateway decides who may ask.
@@ -90,15 +93,14 @@ type Config struct {
 
 // Gateway is the public face of a succession of servers.
 type Gateway struct {
-	log     hclog.Logger
-	own     map[string]http.Handler
-	front   atomic.Pointer[front]
-	policy  atomic.Pointer[Policy]
-	server  http.Server
-	gate    *gate
-	spools  *spools
-	carried carried
-	tally   tally
+	*Backend        // a router's, if there are models
+	models   Models // nil unless it is a router's
+
+	log    hclog.Logger
+	own    map[string]http.Handler
+	front  atomic.Pointer[front]
+	server http.Server
+	spools *spools
 
 	clients           *semaphore.Weighted // their descriptors
 	warnOfDescriptors func()
@@ -113,7 +115,8 @@ func New(c Config) *Gateway {
 	g := &Gateway{
 		log:          c.Log,
 		own:          map[string]http.Handler{"/warden/metrics": c.Metrics, "/warden/status": c.Status},
-		gate:         newGate(room),
+		Backend:      NewBackend(),
+		models:       c.Models,
 		spools:       newSpools(os.TempDir, c.SpareDir),
 		pingInterval: pingInterval,
 		clients:      semaphore.NewWeighted(int64(room.clients)),
@@ -130,7 +133,6 @@ func New(c Config) *Gateway {
 		ErrorLog:                     c.Log.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Debug}),
 	}
 	g.Configure(c.Service, c.Certificate)
-	g.SetPolicy(Policy{HoldTimeout: DefaultHoldTimeout, ContinueStreams: true})
 	return g
 }
 
@@ -143,73 +145,14 @@ func (g *Gateway) Serve(l net.Listener) error {
 	return err
 }
 
-// Policy is what the user may choose of the gateway's conduct.
-type Policy struct {
-	HoldTimeout     time.Duration // how long a request waits while no server serves
-	ContinueStreams bool
-}
-
-// SetPolicy takes effect at once.
-func (g *Gateway) SetPolicy(p Policy) {
-	g.policy.Store(&p)
-	g.gate.setTimeout(p.HoldTimeout)
-}
-
 // Configure adopts keys, a prefix and a certificate.
 func (g *Gateway) Configure(s llama.Service, certificate *tls.Certificate) {
 	g.front.Store(newFront(s, certificate))
 }
 
-// Attach names the server that has just been started. Before the first Open it serves its own loading page.
-func (g *Gateway) Attach(server *llamaapi.Client) { g.gate.attach(newUpstream(server)) }
-
-// Open releases the held requests to the attached server, which is ready. It
-// first gets the LoRA scales of its predecessor, and lost names the state that
-// could not be carried over. It waits for the server until ctx ends. On an
-// error, requests stay held.
-func (g *Gateway) Open(ctx context.Context, model Model) (lost []string, err error) {
-	server := g.gate.current()
-	server.model = model
-	if lost, err = g.carried.restore(ctx, server.Client); err != nil {
-		return nil, err
-	}
-	g.tally.clearErrors()
-	g.gate.open(server)
-	return lost, nil
-}
-
-// Hold makes new requests wait. Those in flight go on.
-func (g *Gateway) Hold() { g.gate.hold() }
-
-// Resume undoes a Hold that was not followed by Disconnect or Down.
-func (g *Gateway) Resume() { g.gate.open(g.gate.current()) }
-
-// Disconnect holds requests, and hangs up on the server.
-func (g *Gateway) Disconnect() { g.gate.lose(g.gate.current()) }
-
-// Drained returns a channel that is closed once no request is in flight.
-// Subscriptions, which never end, do not count.
-func (g *Gateway) Drained() <-chan struct{} { return g.gate.drained() }
-
-// Down reports that the server has exited, and implies Hold. Call it once for
-// each exit, before the next server starts.
-func (g *Gateway) Down(blame Blame) {
-	g.gate.down(blame)
-	g.carried.orphan()
-}
-
-// Close stops for good. Held and new requests get 503 at once. Those in flight
-// have until ctx ends and then get an error, in which case Close returns ctx's.
+// Close closes the gateway's own backend, and then its clients' connections.
 func (g *Gateway) Close(ctx context.Context) error {
-	g.gate.close()
-	var err error
-	select {
-	case <-g.gate.drained():
-	case <-ctx.Done():
-		err = ctx.Err()
-	}
-	g.gate.current().sever()
-
+	err := g.Backend.Close(ctx)
 	last, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastErrorsTimeout)
 	defer cancel()
 	if g.server.Shutdown(last) != nil {

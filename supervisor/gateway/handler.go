@@ -35,10 +35,13 @@ func (g *Gateway) handle(w http.ResponseWriter, r *http.Request) {
 	defer x.body.discard()
 	x.ticket.oversize = x.body.rest != nil
 
-	if x.route.kind == health || x.unauthorized() {
+	switch {
+	case x.route.kind == health || x.unauthorized():
 		x.ticket.kind = lookup // whatever it asks for, the server does no work
 		x.serveAtOnce()
-	} else {
+	case x.models != nil:
+		x.serveRouter()
+	default:
 		x.forward()
 	}
 }

@@ -1,6 +1,9 @@
 package gateway
 
-import "time"
+import (
+	"cmp"
+	"time"
+)
 
 // This file is the supervisor's side of the gate: the changes of phase.
 
@@ -68,11 +71,11 @@ func (g *gate) down(blame Blame) {
 	g.dispatch()
 }
 
-func (g *gate) close() {
+func (g *gate) close(why *apiError) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.phase = closed
-	g.refuse(func(*ticket) *apiError { return errStopping })
+	g.phase, g.whyClosed = closed, cmp.Or(g.whyClosed, why)
+	g.refuse(func(*ticket) *apiError { return g.whyClosed })
 }
 
 func (g *gate) drained() <-chan struct{} {

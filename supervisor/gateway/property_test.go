@@ -40,7 +40,7 @@ func TestTheQueueIsBoundedButKeepsReplays(t *testing.T) {
 	first := &ticket{kind: inference}
 	g.tryEnter(first, serving)
 	g.down(Blameless)
-	for range maxWaiting {
+	for range MaxWaiting {
 		require.Nil(t, g.enqueue(&ticket{kind: inference}))
 	}
 	assert.Equal(t, errQueueFull, g.enqueue(&ticket{kind: inference}))

@@ -1,9 +1,11 @@
 package gateway
 
 import (
+	"bytes"
 	"context"
 	"io"
 	"net/http"
+	"strconv"
 	"strings"
 )
 
@@ -43,14 +45,9 @@ func (x *exchange) relayWhole(ctx context.Context, r *reply) error {
 	}
 
 	tail := answer.tail(errorSize)
-	if r.ContentLength < 0 && x.route.kind.risky() { // a router sends everything in chunks
-		if err := routerFailure(tail); err != nil {
-			return err
-		}
-	}
 	x.completed(r.StatusCode, tail)
 	if x.route.kind == effect && r.StatusCode == http.StatusOK {
-		if err := x.carried.note(ctx, r.server.Client, x.endpoint, x.request.URL.Query(), x.body.head); err != nil {
+		if err := x.carried.note(ctx, r.server.Client, x.endpoint, x.request.URL.Query()); err != nil {
 			return errNotRepeated
 		}
 	}
@@ -58,8 +55,18 @@ func (x *exchange) relayWhole(ctx context.Context, r *reply) error {
 		x.fail(decodeError(r.StatusCode, tail))
 		return nil
 	}
+	body := answer.all()
+	if x.edit != nil && r.StatusCode == http.StatusOK && length > 0 {
+		whole, err := io.ReadAll(body)
+		if err != nil {
+			return err
+		}
+		whole = x.edit(whole)
+		r.Header.Set("Content-Length", strconv.Itoa(len(whole)))
+		body = bytes.NewReader(whole)
+	}
 	x.client.writeHead(r, x.request.Close)
-	return x.copyOut(answer.all())
+	return x.copyOut(body)
 }
 
 // copyOut copies body to the client as it comes.

@@ -158,7 +158,6 @@ func TestCutStreamsEndWithAnErrorEvent(t *testing.T) {
 		"between events": {chat, "", (*call).drop, plain},
 		"in an event":    {chat, `data: {"cont`, (*call).drop, plain},
 		"named events":   {"POST /v1/messages", "event: ping\n", (*call).drop, named},
-		"by a router":    {chat, `data: {"contproxy error: Failed to read connection`, (*call).finish, plain},
 		"after the end":  {chat, "data: [DONE]\n\n", (*call).drop, "data: [DONE]\n\n"},
 		"not at all":     {chat, "data: last\n", (*call).finish, "data: last\n"},
 	} {
@@ -288,33 +287,4 @@ func TestStateIsCarriedOverOrNamed(t *testing.T) {
 		"properties set through /props",
 		"the cache restored into slot 1",
 	}, receive(t, opened))
-}
-
-func TestARouterThatLosesAModel(t *testing.T) {
-	t.Parallel()
-	fail := func(c *call, excuse string) {
-		c.w.WriteHeader(http.StatusInternalServerError)
-		c.write("proxy error: " + excuse)
-		c.finish()
-	}
-	t.Run("is asked again", func(t *testing.T) {
-		t.Parallel()
-		s := newStage(t, llama.Service{})
-		answer := s.send(chat, "")
-		fail(s.next(), "Failed to read connection")
-		s.next().ok("reloaded")
-		answer().is(t, http.StatusOK, "reloaded")
-		assert.EqualValues(t, 1, s.Activity().Replayed)
-	})
-	t.Run("is left alone while one loads", func(t *testing.T) {
-		t.Parallel()
-		s := newStage(t, llama.Service{})
-		answer := s.send(chat, "")
-		for range maxTries {
-			fail(s.next(), "Could not establish connection")
-		}
-		s.next().ok(`{"data":[{"id":"m","status":{"value":"loading"}}]}`)
-		answer().isError(t, errNoAnswer)
-		assert.False(t, s.Activity().Unreachable)
-	})
 }

@@ -80,8 +80,6 @@ func (x *exchange) copyEvents(r *reply, pass func(events []byte) ([]byte, error)
 	case done:
 	case scanner.Err() != nil:
 		return scanner.Err()
-	case routerFailure(splitter.leftover) != nil:
-		return errModelDied
 	case len(splitter.leftover) > 0:
 		_, _ = x.client.Write(splitter.leftover) // the server chose to end so
 	}

@@ -34,10 +34,9 @@ func (w *Watch) Observe(fresh Sample, s Server, policy planner.Policy) {
 		return
 	}
 	asleep, wakes := s.Log.Sleeps()
-	router := w.plan.Launch.Service.Router // its models come and go, so it is always loading and has no drift
 	seen := usage.Server{
 		Owns: s.Owns, Busy: s.Busy,
-		Loading: !s.Ready || asleep || wakes != w.wakes || s.Log.Phase() == logparse.Loading || router,
+		Loading: !s.Ready || asleep || wakes != w.wakes || s.Log.Phase() == logparse.Loading,
 	}
 	w.latest, w.wakes = fresh, wakes
 	w.kills.observe(fresh)
@@ -53,7 +52,7 @@ func (w *Watch) Observe(fresh Sample, s Server, policy planner.Policy) {
 		w.meter(d, seen)
 	}
 	w.host.used, w.host.known = s.Anonymous, s.Anonymous > 0 && fresh.Host != nil
-	if s.Ready && !router {
+	if s.Ready {
 		w.track(policy)
 	}
 }

@@ -49,11 +49,14 @@ type Facts struct {
 // worker. In observe mode the server is left to judge its own files.
 func Gather(ctx context.Context, in Inputs) (Facts, error) {
 	f := Facts{Request: planner.Request{Launch: in.Launch, Policy: in.Policy}, mayDryRun: in.Machine == nil && in.Imagined == nil}
+	if in.Launch.Service.Router { // it takes no memory to speak of, and its models are planned one by one
+		return f, nil
+	}
 	var (
 		notes []string
 		err   error
 	)
-	switch f.Files, err = readFiles(in.Launch, in.Earlier.Files); {
+	switch f.Files, err = survey.Files(in.Launch, in.Earlier.Files.All()...); {
 	case err == nil && f.sameFiles(in.Earlier):
 		f.Estimator = in.Earlier.Estimator
 	case err == nil:
@@ -115,13 +118,6 @@ func (f *Facts) dryRun(ctx context.Context, l llama.Launch) bool {
 		f.Estimator = f.Estimator.Calibrated(measured, f.Machine.Devices)
 	}
 	return err == nil
-}
-
-func readFiles(l llama.Launch, earlier estimator.Files) (estimator.Files, error) {
-	if l.Service.Router {
-		return estimator.Files{}, errors.New("with no model the server is a router, which loads models on demand")
-	}
-	return survey.Files(l, earlier.All()...)
 }
 
 func (in Inputs) machine(ctx context.Context) (estimator.Machine, error) {

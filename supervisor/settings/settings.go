@@ -24,7 +24,7 @@ type Settings struct {
 	Server, Config string
 	Policy         planner.Policy
 
-	Wait, DrainTimeout, HoldTimeout, Poll, RestoreAfter time.Duration
+	Wait, DrainTimeout, HoldTimeout, Poll, RestoreAfter, LongestWait time.Duration
 	// HangTimeout is zero when it is to follow the slowest batch seen.
 	HangTimeout     time.Duration
 	MaxRestarts     int
@@ -77,6 +77,7 @@ func Definitions() []Definition {
 		{"drain-timeout", "25s", "how long requests may finish before a stop or a planned restart", duration(0, func(s *Settings) *time.Duration { return &s.DrainTimeout })},
 		{"hold-timeout", "5m", "how long a request may wait for a restart", duration(0, func(s *Settings) *time.Duration { return &s.HoldTimeout })},
 		{"streams", "continue", "when a server stops in the middle of a stream: continue it on the next, or cut it", setStreams},
+		{"longest-wait", "30s", "how long a model that is in use may keep another from loading", duration(0, func(s *Settings) *time.Duration { return &s.LongestWait })},
 		{"restore-after", "30s", "how long what was given up must fit again before it is restored", duration(0, func(s *Settings) *time.Duration { return &s.RestoreAfter })},
 		{"max-restarts", "10", "restarts in a row, with no useful service between them, before it gives up", count(func(s *Settings) *int { return &s.MaxRestarts })},
 		{"poll", "1s", "time between memory samples", duration(10*time.Millisecond, func(s *Settings) *time.Duration { return &s.Poll })},

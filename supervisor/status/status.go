@@ -49,6 +49,7 @@ type Snapshot struct {
 	Asked   []string `json:"asked"`
 	Running []string `json:"running"`
 	Context int      `json:"context_tokens,omitempty"`
+	Asleep  bool     `json:"asleep,omitempty"`
 
 	NVML    *bool    `json:"nvml_up,omitempty"` // nil with no driver
 	Devices []Device `json:"devices"`
@@ -60,6 +61,9 @@ type Snapshot struct {
 	Lessons   []Lesson                   `json:"lessons"`
 	Reloads   Reloads                    `json:"reloads"`
 	Dropped   bytesize.Bytes             `json:"log_dropped_bytes"`
+
+	// Models is nil unless the server is a router.
+	Models []Model `json:"models,omitzero"`
 }
 
 // Memory is the server's use of one kind of memory.
@@ -141,6 +145,12 @@ func (s Snapshot) Public() Snapshot {
 	s.Devices = slices.Clone(s.Devices)
 	for i := range s.Devices {
 		s.Devices[i].Holders = nil
+	}
+	s.Models = slices.Clone(s.Models)
+	for i, m := range s.Models {
+		if m.Server != nil {
+			s.Models[i].Server = new(m.Server.Public())
+		}
 	}
 	return s
 }

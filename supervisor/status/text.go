@@ -17,33 +17,41 @@ func (s Snapshot) WriteText(w io.Writer) error {
 	var page bytes.Buffer
 	fmt.Fprintf(&page, "%s\n\n", s.Line)
 	fmt.Fprintf(&page, "  address   %s, %s for %s\n", s.Address, s.State, Roughly(s.At.Sub(s.Since)))
-	fmt.Fprintf(&page, "  asked     %s\n", shellescape.QuoteCommand(s.Asked))
-	fmt.Fprintf(&page, "  running   %s\n", shellescape.QuoteCommand(s.Running))
-	fmt.Fprintf(&page, "  requests  %d in flight, %d held, %d replayed\n", s.Requests.InFlight, s.Requests.Held, s.Requests.Replayed)
-	if continued := s.Requests.Continued[Regenerated] + s.Requests.Continued[Extended]; continued+s.Requests.Cut > 0 {
-		fmt.Fprintf(&page, "  streams   %d continued, %d cut\n", continued, s.Requests.Cut)
-	}
-	if s.Requests.Stalled >= 1 {
-		fmt.Fprintf(&page, "  stalled   no progress for %s\n", Roughly(seconds(s.Requests.Stalled)))
-	}
-	if s.NVML != nil && !*s.NVML {
-		fmt.Fprintln(&page, "  NVML      does not answer, so GPU memory is unknown")
-	}
-	s.writeMemory(&page)
-	if len(s.Lessons) > 0 {
-		fmt.Fprintln(&page, "\n  Learned (`llama-warden forget` drops these)")
-	}
-	for _, lesson := range s.Lessons {
-		fmt.Fprintf(&page, "    %s\n", lesson.Line(s.At))
-	}
-	if len(s.Incidents) > 0 {
-		fmt.Fprintln(&page, "\n  Recent restarts")
-	}
-	for _, incident := range s.Incidents {
-		fmt.Fprintf(&page, "    %s  %-11s  %s\n", incident.At.Format(time.DateTime), incident.Cause, incident.Reason)
+	if s.Models == nil {
+		s.writeServer(&page)
+	} else {
+		s.writeModels(&page)
 	}
 	_, err := page.WriteTo(w)
 	return err
+}
+
+func (s Snapshot) writeServer(page *bytes.Buffer) {
+	fmt.Fprintf(page, "  asked     %s\n", shellescape.QuoteCommand(s.Asked))
+	fmt.Fprintf(page, "  running   %s\n", shellescape.QuoteCommand(s.Running))
+	fmt.Fprintf(page, "  requests  %d in flight, %d held, %d replayed\n", s.Requests.InFlight, s.Requests.Held, s.Requests.Replayed)
+	if continued := s.Requests.Continued[Regenerated] + s.Requests.Continued[Extended]; continued+s.Requests.Cut > 0 {
+		fmt.Fprintf(page, "  streams   %d continued, %d cut\n", continued, s.Requests.Cut)
+	}
+	if s.Requests.Stalled >= 1 {
+		fmt.Fprintf(page, "  stalled   no progress for %s\n", Roughly(seconds(s.Requests.Stalled)))
+	}
+	if s.NVML != nil && !*s.NVML {
+		fmt.Fprintln(page, "  NVML      does not answer, so GPU memory is unknown")
+	}
+	s.writeMemory(page)
+	if len(s.Lessons) > 0 {
+		fmt.Fprintln(page, "\n  Learned (`llama-warden forget` drops these)")
+	}
+	for _, lesson := range s.Lessons {
+		fmt.Fprintf(page, "    %s\n", lesson.Line(s.At))
+	}
+	if len(s.Incidents) > 0 {
+		fmt.Fprintln(page, "\n  Recent restarts")
+	}
+	for _, incident := range s.Incidents {
+		fmt.Fprintf(page, "    %s  %-11s  %s\n", incident.At.Format(time.DateTime), incident.Cause, incident.Reason)
+	}
 }
 
 func (s Snapshot) writeMemory(page *bytes.Buffer) {

@@ -184,21 +184,6 @@ func TestWhatWillNotWorkStopsAtOnce(t *testing.T) {
 	}
 }
 
-func TestARouterIsSupervisedWithoutAnEstimate(t *testing.T) {
-	t.Parallel()
-	models := t.TempDir()
-	require.NoError(t, os.Symlink(rig.Model(t, "tiny"), filepath.Join(models, "tiny.gguf")))
-	w := operator.Watch(t, rig.Start(t, nil, rig.Warden(t), "--warden-server", rig.Server(t, rig.CPU9222), "--models-dir", models))
-	const request = `{"model":"tiny","prompt":"a","n_predict":2}`
-	for range 2 {
-		w.AwaitServing()
-		code, body := w.Post("/completion", request)
-		require.Equal(t, http.StatusOK, code, body)
-		w.AwaitSuccessor(w.SignalServer(syscall.SIGKILL))
-	}
-	assert.Len(t, w.Family(), 2, "the warden and the router, with no child left of the old ones")
-}
-
 func TestAModelIsEstimatedOnceItHasBeenDownloaded(t *testing.T) {
 	t.Parallel()
 	// The packaged builds download only over TLS from real hosts, so a script stands in for that step.

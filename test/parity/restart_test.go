@@ -2,7 +2,6 @@ package parity
 
 import (
 	"context"
-	"io"
 	"net/http"
 	"strings"
 	"sync"
@@ -133,35 +132,4 @@ func TestLoRAScalesSurviveAndSlotsAreNamed(t *testing.T) {
 	s.kill(0)
 	assert.Equal(t, rescaled, text())
 	s.AwaitOutput("the cache restored into slot 1")
-}
-
-func TestRouter(t *testing.T) {
-	t.Parallel()
-	s := wrapped(t, rig.CUDA7880, tinyRouter(t, "--ignore-eos")...)
-	s.AwaitReady()
-	s.mustPost("/models/load", `{"model":"tiny"}`)
-	assert.Equal(t, "data: [DONE]", lastEvent(s.mustPost(chatPath, chat(4, true))))
-
-	// First the model's own server dies, which this router never notices, and then the router.
-	for _, victim := range []int{1, 0} {
-		s.sim.Set("sync_delay_us", 2000)
-		stream, err := http.Post(s.URL+chatPath, "application/json", strings.NewReader(chat(1000, true)))
-		require.NoError(t, err)
-		defer stream.Body.Close()
-		_, err = stream.Body.Read(make([]byte, 1))
-		require.NoError(t, err)
-		s.sim.Set("hang", 1)
-		plain := s.postLater(chatPath, chat(4, false))
-		s.awaitMetric("requests_in_flight", 2)
-		s.kill(victim)
-		s.sim.Set("sync_delay_us", 0)
-		s.sim.Set("hang", 0)
-
-		events, err := io.ReadAll(stream.Body)
-		require.NoError(t, err)
-		require.Contains(t, lastEvent(string(events)), "incomplete")
-		got := plain()
-		require.Equal(t, http.StatusOK, got.status, got.body)
-	}
-	s.AwaitOutput("loaded through /models/load")
 }
