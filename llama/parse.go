@@ -46,6 +46,7 @@ func parseWith(build Build, args, env []string, known configuredFiles) (Launch, 
 			l.Service.APIKeys = append(l.Service.APIKeys, build.keysIn(l.files[m.path].content)...)
 		case presetsFlag:
 			l.Service.Models.Presets = m.path
+			_, l.Service.Models.startup = cutStartup(l.files[m.path].content)
 		}
 	}
 	if !l.Service.Router {

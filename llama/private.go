@@ -53,7 +53,7 @@ func (l Launch) Private(socket string) (Launch, []File, error) {
 		case !kept || name == keyFileFlag:
 			continue
 		case name == presetsFlag:
-			file.content = withDeferredLoads(file.content)
+			file.content, _ = cutStartup(file.content)
 		case l.Service.Router && !file.pipe: // each of its models reads the file for itself
 			continue
 		}

@@ -3,11 +3,9 @@ package llama
 import (
 	"bytes"
 	"errors"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 
 	"llama-warden/llama/bytesize"
 )
@@ -17,35 +15,42 @@ type Models struct {
 	Max      int // loaded at once; no limit unless positive
 	Autoload bool
 	Presets  string // the path of their file
+
+	startup map[string]bool // load-on-startup, by section in lower case
+}
+
+// LoadOnStartup reports whether the presets ask for that of a model.
+func (m Models) LoadOnStartup(name string) bool {
+	if wanted, said := m.startup[strings.ToLower(name)]; said {
+		return wanted
+	}
+	return m.startup["*"]
 }
 
 const (
 	presetsFlag = "--models-preset"
 	keysSuffix  = ".keys"
 	usualModels = 4
-
-	// deferred goes before each value of load-on-startup in a private router's presets. The router then takes it for
-	// false, and still says which models have it.
-	deferred = "deferred:"
 )
 
-var startupKey = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(`(?m)(?:^|\r)(?:load-on-startup|__PRESET_LOAD_ON_STARTUP)[ \t]*=[ \t]*`)
-})
-
-func withDeferredLoads(presets []byte) []byte {
-	return startupKey().ReplaceAll(bytes.TrimPrefix(presets, []byte("\ufeff")), []byte("${0}"+deferred))
-}
-
-// ReadPreset takes a model's preset as a private router lists it, and returns it as the user wrote it.
-func ReadPreset(listed string) (preset string, loadOnStartup bool) {
-	const key = "\nload-on-startup = "
-	before, after, found := strings.Cut(listed, key+deferred)
-	if !found {
-		return listed, false
+// cutStartup takes load-on-startup out of presets, so that a private router loads nothing. Some builds obey the key
+// whatever its value.
+func cutStartup(presets []byte) (rest []byte, startup map[string]bool) {
+	section := "default"
+	startup = map[string]bool{}
+	for line := range bytes.Lines(bytes.TrimPrefix(presets, []byte("\ufeff"))) {
+		if header, opens := bytes.CutPrefix(line, []byte("[")); opens {
+			name, _, _ := strings.Cut(string(header), "]")
+			section = strings.ToLower(strings.TrimSpace(name))
+		}
+		key, value, _ := strings.Cut(string(line), "=")
+		if key = strings.TrimSpace(key); key == "load-on-startup" || key == "__PRESET_LOAD_ON_STARTUP" {
+			value, _, _ = strings.Cut(strings.ReplaceAll(value, ";", "#"), "#")
+			startup[section], line = isTruthy(strings.TrimSpace(value)), []byte("\n")
+		}
+		rest = append(rest, line...)
 	}
-	value, _, _ := strings.Cut(after, "\n")
-	return before + key + after, isTruthy(value)
+	return rest, startup
 }
 
 // PresetsEdited reports whether a router's presets are no longer as the launch read them.

@@ -23,10 +23,9 @@ const reloadPatience = 5 * time.Second
 
 // An Entry is one model as the catalogue lists it.
 type Entry struct {
-	Name          string
-	Aliases       []string
-	Command       []string
-	LoadOnStartup bool
+	Name    string
+	Aliases []string
+	Command []string
 }
 
 func entriesOf(listing []byte) (entries []Entry) {
@@ -38,7 +37,7 @@ func entriesOf(listing []byte) (entries []Entry) {
 	}
 	for _, listed := range gjson.GetBytes(listing, "data").Array() {
 		e := Entry{Name: listed.Get("id").Str, Aliases: texts(listed.Get("aliases")), Command: texts(listed.Get("status.args"))}
-		if _, e.LoadOnStartup = llama.ReadPreset(listed.Get("status.preset").Str); listed.Get("status.value").Str == unloaded {
+		if listed.Get("status.value").Str == unloaded {
 			entries = append(entries, e) // any other is a download
 		}
 	}
@@ -104,7 +103,8 @@ func (r *Router) learn(entries []Entry) {
 			m = &model{name: e.Name, seat: control.Seat(len(r.models) + 1), shown: unloaded} //nolint:gosec // nobody has 65,536 models
 			r.models[e.Name] = m
 		}
-		if r.fleet.Pin(m.name, e.LoadOnStartup); e.LoadOnStartup && m.command == nil && !r.closed {
+		onStartup := r.config.Launch.Service.Models.LoadOnStartup(m.name)
+		if r.fleet.Pin(m.name, onStartup); onStartup && m.command == nil && !r.closed {
 			r.fleet.Load(m.name, time.Now())
 		}
 		if !slices.Equal(m.command, e.Command) {

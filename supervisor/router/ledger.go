@@ -110,6 +110,7 @@ func settled(place fleet.Place, since time.Time, poll time.Duration) bool {
 // vacate returns the machine as it would be without the holders.
 func (l *ledger) vacate(machine estimator.Machine, holders []status.Snapshot, poll time.Duration) estimator.Machine {
 	if len(holders) == 0 {
+		machine.Host.Available = l.steady(machine.Host.Available)
 		return machine
 	}
 	without := func(place fleet.Place, free bytesize.Bytes) bytesize.Bytes {
@@ -121,6 +122,15 @@ func (l *ledger) vacate(machine estimator.Machine, holders []status.Snapshot, po
 	}
 	machine.Host.Available = without(fleet.Host, machine.Host.Available)
 	return machine
+}
+
+// steady gives up a little of the host's RAM, which never rests, for a figure that stays the same from load to load.
+func (l *ledger) steady(available bytesize.Bytes) bytesize.Bytes {
+	slack := min(available/32, hostTolerance/2)
+	if recorded := l.devices[fleet.Host].Free; recorded <= available && available <= recorded+3*slack {
+		return recorded
+	}
+	return available - slack
 }
 
 // follow keeps up with other programs, from the snapshot of one of the holders.

@@ -11,7 +11,6 @@ import (
 	"github.com/tidwall/gjson"
 	"github.com/tidwall/sjson"
 
-	"llama-warden/llama"
 	"llama-warden/supervisor/fleet"
 	"llama-warden/supervisor/status"
 )
@@ -67,9 +66,8 @@ func (r *Router) describe(listed gjson.Result) object {
 		return entry
 	}
 	entry = entry.with("status.value", quote(r.statusOf(m)))
-	if preset := listed.Get("status.preset"); preset.Exists() {
-		written, _ := llama.ReadPreset(preset.Str)
-		entry = entry.with("status.preset", quote(written))
+	if preset := listed.Get("status.preset").Str; preset != "" && r.config.Launch.Service.Models.LoadOnStartup(m.name) {
+		entry = entry.with("status.preset", quote(strings.TrimSuffix(preset, "\n")+"load-on-startup = true\n\n"))
 	}
 	if m.failure != nil {
 		entry = entry.with("status.exit_code", "1").with("status.failed", "true")

@@ -65,7 +65,7 @@ func TestModelsThatCannotShareACardTakeTurns(t *testing.T) {
 
 func TestAPlanDoesNotDependOnWhatElseIsLoaded(t *testing.T) {
 	t.Parallel()
-	w, _ := serveThree(t, "", operator.Preset(t, "chosen", "llama3-8b-q4km", ""))
+	w, _ := serveThree(t, "", operator.Preset(t, "chosen", "llama3-8b-q4km", "cache-ram=0"))
 	alone := w.ContextOf("chosen")
 	require.NoError(t, errors.Join(w.Ask("small", 10, false), w.Ask("first", 10, false)))
 	require.Equal(t, status.ModelUnloaded, w.Model("chosen").State)
