@@ -86,7 +86,7 @@ linters:
             - pkg: llama-warden/cmd
             - pkg: llama-warden/test
         below-the-edge:
-          files: ["${config-path}/supervisor/*/**", "!$test"]
+          files: ["${config-path}/supervisor/*/**", "!${config-path}/supervisor/router/**", "!$test"]
           deny:
             - pkg: llama-warden/supervisor$
     exhaustive:

@@ -108,7 +108,7 @@ bench: rig ## Measure the warden's speed and size beside the bare server
 	$(SLOW_TEST) -tags bench -run Bench -bench . -benchtime 30s ./test/parity
 
 soak: rig ## Serve through FAULTS injected faults, in an order set by SEED
-	$(SLOW_TEST) ./test/soak -args -faults $(FAULTS) -seed $(SEED)
+	$(SLOW_TEST) ./test/soak -args -faults $(FAULTS) -requests 1000 -seed $(SEED)
 
 differential: rig ## Play SCENARIOS on the bare server and the warden, from SEED on, and fail where bare wins
 	$(SLOW_TEST) ./test/differential -args -scenarios $(SCENARIOS) -seed $(SEED)

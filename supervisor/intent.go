@@ -72,6 +72,7 @@ func (d drafter) draft(ctx context.Context, i intent) (intent, error) {
 	if err := launch.Service.CheckExposure(d.hosts); err != nil {
 		return i, err
 	}
+	sampled := time.Now()
 	facts, err := preflight.Gather(ctx, preflight.Inputs{
 		Launch: launch, Policy: i.Settings.Policy, Surveyor: d.surveyor, Machine: d.vacated, Earlier: i.facts,
 	})
@@ -79,7 +80,7 @@ func (d drafter) draft(ctx context.Context, i intent) (intent, error) {
 		return i, err
 	}
 	if d.vacated == nil {
-		facts.Machine = d.peers.Vacate(facts.Machine)
+		facts.Machine = d.peers.Vacate(facts.Machine, sampled)
 	}
 	if !facts.Continues(i.facts) {
 		i = intent{Config: i.Config, file: store.For(i.Settings.StateDir, launch, facts.Files, facts.Machine.Devices)}
@@ -154,5 +155,5 @@ func (i intent) obstacle(err error) lifecycle.Obstacle {
 
 // vacated is the planner's request as it would be if the server stopped now.
 func (s *supervisor) vacated() planner.Request {
-	return s.intent.request(s.Peers.Vacate(s.server.memory.Vacate(s.intent.facts.Machine)))
+	return s.intent.request(s.Peers.Vacate(s.server.memory.Vacate(s.intent.facts.Machine), s.sampler.latest.At))
 }

@@ -76,7 +76,7 @@ type Gateway interface {
 // Peers is the other models of a router, as one of them sees them. Package router has the real ones.
 type Peers interface {
 	// Vacate returns the machine as it would be without their servers, so that no plan depends on them.
-	Vacate(estimator.Machine) estimator.Machine
+	Vacate(machine estimator.Machine, sampled time.Time) estimator.Machine
 	// Claim asks for the memory of a plan on that machine. The channel is closed once it may be launched.
 	Claim(planner.Plan, estimator.Machine) (admitted <-chan struct{})
 	// Withdraw gives that memory up, while nothing can be launched.
@@ -86,8 +86,8 @@ type Peers interface {
 // alone is the Peers of a single model.
 type alone struct{}
 
-func (alone) Vacate(machine estimator.Machine) estimator.Machine { return machine }
-func (alone) Withdraw()                                          {}
+func (alone) Vacate(machine estimator.Machine, _ time.Time) estimator.Machine { return machine }
+func (alone) Withdraw()                                                       {}
 
 func (alone) Claim(planner.Plan, estimator.Machine) <-chan struct{} {
 	admitted := make(chan struct{})

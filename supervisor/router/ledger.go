@@ -79,27 +79,34 @@ func RoomOf(machine estimator.Machine, policy planner.Policy) fleet.Room {
 	return l.room(policy)
 }
 
-// estimate adds what the holders have to what is free. It is the recorded figure, unless it is sure to be another.
-func (l *ledger) estimate(place fleet.Place, free bytesize.Bytes, holders []status.Snapshot, sure bool) bytesize.Bytes {
-	recorded, known := l.devices[place]
-	for _, holder := range holders {
-		switch memory, uses := memoryOf(holder)[place]; {
-		case holder.State != status.Serving && holder.State != status.Draining, uses && memory.Used == nil:
-			sure = false
-		case uses:
-			free += *memory.Used
-		}
+// A holder is a model that may have memory.
+type holder struct {
+	status.Snapshot
+	claim fleet.Memory
+}
+
+// estimate adds what the holders have to what is free. While that is not sure, or hardly differs, the recorded figure
+// stands, as far as it can be true.
+func (l *ledger) estimate(place fleet.Place, free bytesize.Bytes, holders []holder, sure bool) bytesize.Bytes {
+	sum, most := free, free
+	for _, h := range holders {
+		memory, uses := memoryOf(h.Snapshot)[place]
+		used := *cmp.Or(memory.Used, new(bytesize.Bytes))
+		sum, most = sum+used, most+max(used, h.claim[place])
+		sure = sure && (h.State == status.Serving || h.State == status.Draining) && (!uses || memory.Used != nil)
 	}
 	tolerance := deviceTolerance
 	if place == fleet.Host {
 		tolerance = hostTolerance
 	}
-	if moved := free - recorded.Free; known && (!sure || max(moved, -moved) < tolerance) {
-		return recorded.Free
+	recorded, known := l.devices[place]
+	if moved := sum - recorded.Free; known && (!sure || max(moved, -moved) < tolerance) {
+		return min(recorded.Free, most)
 	}
-	return min(free, cmp.Or(recorded.Total, free))
+	return min(sum, cmp.Or(recorded.Total, sum))
 }
 
+// settled reports whether every model has taken a sample since then.
 func settled(place fleet.Place, since time.Time, poll time.Duration) bool {
 	if place == fleet.Host {
 		return time.Since(since) >= settlingPolls*poll
@@ -108,13 +115,13 @@ func settled(place fleet.Place, since time.Time, poll time.Duration) bool {
 }
 
 // vacate returns the machine as it would be without the holders.
-func (l *ledger) vacate(machine estimator.Machine, holders []status.Snapshot, poll time.Duration) estimator.Machine {
+func (l *ledger) vacate(machine estimator.Machine, holders []holder, sampled time.Time) estimator.Machine {
 	if len(holders) == 0 {
 		machine.Host.Available = l.steady(machine.Host.Available)
 		return machine
 	}
 	without := func(place fleet.Place, free bytesize.Bytes) bytesize.Bytes {
-		return l.estimate(place, free, holders, settled(place, l.disturbed, poll))
+		return l.estimate(place, free, holders, sampled.After(l.disturbed))
 	}
 	machine.Devices = slices.Clone(machine.Devices)
 	for i, d := range machine.Devices {
@@ -134,13 +141,13 @@ func (l *ledger) steady(available bytesize.Bytes) bytesize.Bytes {
 }
 
 // follow keeps up with other programs, from the snapshot of one of the holders.
-func (l *ledger) follow(s status.Snapshot, holders []status.Snapshot, poll time.Duration) {
+func (l *ledger) follow(s status.Snapshot, holders []holder, poll time.Duration) {
 	for place, memory := range memoryOf(s) {
 		d, known := l.devices[place]
-		if !known || memory.Free == nil {
+		if !known || memory.Free == nil || !settled(place, l.disturbed, poll) {
 			continue
 		}
-		switch free := l.estimate(place, *memory.Free, holders, settled(place, l.disturbed, poll)); {
+		switch free := l.estimate(place, *memory.Free, holders, true); {
 		case free == d.Free:
 			delete(l.doubted, place)
 		case l.doubted[place].IsZero():

@@ -139,21 +139,21 @@ func (r *run) publish(s status.Snapshot) {
 	})
 }
 
-// holders are the snapshots of the runs that may have memory, but for one.
-func (r *Router) holders(except *run) (snapshots []status.Snapshot) {
+// holders are the runs that may have memory, but for one.
+func (r *Router) holders(except *run) (holders []holder) {
 	for _, m := range r.models {
 		if m.run != nil && m.run != except && r.fleet.Standing(m.name).Holds {
-			snapshots = append(snapshots, m.run.snapshot)
+			holders = append(holders, holder{m.run.snapshot, m.run.claim})
 		}
 	}
-	return snapshots
+	return holders
 }
 
 // Vacate is that of supervisor.Peers.
-func (r *run) Vacate(machine estimator.Machine) estimator.Machine {
+func (r *run) Vacate(machine estimator.Machine, sampled time.Time) estimator.Machine {
 	r.router.mu.Lock()
 	defer r.router.mu.Unlock()
-	return r.router.ledger.vacate(machine, r.router.holders(r), r.router.config.Settings.Poll)
+	return r.router.ledger.vacate(machine, r.router.holders(r), sampled)
 }
 
 // Claim is that of supervisor.Peers.
@@ -231,7 +231,7 @@ func (w *way) Open(ctx context.Context, model gateway.Model) ([]string, error) {
 func (w *way) Close(ctx context.Context) error {
 	w.run.router.change(func() {
 		if !w.run.stopping {
-			w.Abandon(w.run.model.name, w.run.snapshot.Line)
+			w.Abandon(w.run.model.name, strings.TrimPrefix(w.run.snapshot.Line, "stopped: "))
 		}
 	})
 	return w.Backend.Close(ctx)
