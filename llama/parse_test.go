@@ -122,7 +122,7 @@ func TestTypedIsWhatTheUserChose(t *testing.T) {
 
 func TestParseService(t *testing.T) {
 	b := Assume(Newest)
-	assert.Equal(t, Service{Hosts: []string{"127.0.0.1"}, Port: 8080, Slots: true, Router: true}, mustParse(t, b, "").Service)
+	assert.Equal(t, Service{Hosts: []string{"127.0.0.1"}, Port: 8080, Slots: true, Router: true, Models: Models{Max: 4, Autoload: true}}, mustParse(t, b, "").Service)
 	assert.Equal(t, Service{
 		Hosts: []string{"::"}, Port: 1, APIPrefix: "/x", APIKeys: []string{"a", "b,c", "d"}, TLSCert: "cert", TLSKey: "key",
 		Metrics: true, Sleeps: true, LogsDisabled: true, HTTPThreads: 5,

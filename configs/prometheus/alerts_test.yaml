@@ -185,3 +185,4 @@ tests:
             exp_annotations:
               summary: a (third) has served less than was asked of it for an hour
               runbook: docs/alerts.md#llamawardendegraded
+      - {alertname: LlamaWardenModelFailed, eval_time: 4m}

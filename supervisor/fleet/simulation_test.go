@@ -173,8 +173,9 @@ func (w *world) client(requests int, next func() (model string, work, pause time
 	})
 }
 
-func always(model string, work, pause time.Duration) func() (string, time.Duration, time.Duration) {
-	return func() (string, time.Duration, time.Duration) { return model, work, pause }
+// always asks one model for a second of work.
+func always(model string, pause time.Duration) func() (string, time.Duration, time.Duration) {
+	return func() (string, time.Duration, time.Duration) { return model, time.Second, pause }
 }
 
 func TestNoOvercommitNoStarvationNoDeadlock(t *testing.T) {
@@ -231,9 +232,9 @@ func TestABusyModelYieldsAfterTheLongestWait(t *testing.T) {
 	t.Parallel()
 	w := twoLarge(t)
 	for range 4 {
-		w.client(100, always("a", time.Second, 0))
+		w.client(100, always("a", 0))
 	}
-	w.client(1, always("b", time.Second, 10*time.Second))
+	w.client(1, always("b", 10*time.Second))
 	w.play()
 	assert.InDelta(t, longestWait+loadTime, w.longest, float64(time.Second+stopTime+planTime))
 }
@@ -241,8 +242,8 @@ func TestABusyModelYieldsAfterTheLongestWait(t *testing.T) {
 func TestTwoClientsTakeLongTurns(t *testing.T) {
 	t.Parallel()
 	w := twoLarge(t)
-	w.client(50, always("a", time.Second, 100*time.Millisecond))
-	w.client(50, always("b", time.Second, 100*time.Millisecond))
+	w.client(50, always("a", 100*time.Millisecond))
+	w.client(50, always("b", 100*time.Millisecond))
 	w.play()
 	assert.LessOrEqual(t, w.loads, 6, "in order of arrival it would be 100")
 }
@@ -272,7 +273,7 @@ func TestWhoMakesRoom(t *testing.T) {
 			each := Memory{"0": 8 * gib}
 			w := newWorld(t, 0, Memory{"0": 24 * gib}, map[string]Memory{"first": each, "second": each, "third": each, "new": each})
 			for i, model := range []string{"first", "second", "third", "new"} {
-				w.client(1, always(model, time.Second, time.Duration(i)*time.Minute))
+				w.client(1, always(model, time.Duration(i)*time.Minute))
 			}
 			w.Pin(tc.pinned, true)
 			w.after(150*time.Second, func() { w.Serves(tc.asleep, each, true, w.now) })
@@ -287,7 +288,7 @@ func TestWhoMakesRoom(t *testing.T) {
 func TestAModelWhoseClientsLeftEvictsNobody(t *testing.T) {
 	t.Parallel()
 	w := twoLarge(t)
-	w.client(60, always("a", time.Second, 0))
+	w.client(60, always("a", 0))
 	w.after(10*time.Second, func() { w.Request("b", 1000, w.now) })
 	w.after(20*time.Second, func() { w.Cancel("b", 1000) })
 	w.play()

@@ -3,7 +3,6 @@ package gateway
 import (
 	"context"
 	"encoding/json"
-	"net/http"
 	"strings"
 
 	"github.com/tidwall/gjson"
@@ -40,7 +39,7 @@ func (x *exchange) lookUpStreams() {
 		x.forward()
 		return
 	}
-	x.answer(http.StatusOK, "["+strings.Join(found, ",")+"]")
+	x.answer("[" + strings.Join(found, ",") + "]")
 }
 
 func (x *exchange) followStream() {

@@ -111,6 +111,7 @@ func (x *exchange) giveUp(e *apiError, why error) {
 		x.tally.cut.add(status.CutKiller)
 	default:
 		x.tally.cut.add(status.CutNoServer)
+		e = errCut
 	}
 	if e == errFatalRequest {
 		x.tally.fatal.Add(1)

@@ -88,7 +88,7 @@ func (x *exchange) answerForServer(phase phase) {
 	case phase == holding:
 		x.fail(errLoading)
 	default: // every connection is at work
-		x.answer(http.StatusOK, `{"status":"ok"}`)
+		x.answer(`{"status":"ok"}`)
 	}
 }
 
@@ -109,7 +109,7 @@ func (x *exchange) serveLoading() {
 	h.Set("Access-Control-Allow-Methods", "GET, POST")
 	h.Set("Access-Control-Allow-Headers", "*")
 	h.Set("Access-Control-Max-Age", "0") // the server's rules may be stricter
-	x.answer(http.StatusOK, "")
+	x.answer("")
 }
 
 // deliverQuickly delivers an admitted request that cannot wait long for its answer.
@@ -119,10 +119,10 @@ func (x *exchange) deliverQuickly(server *upstream) error {
 	return x.deliver(ctx, server)
 }
 
-func (x *exchange) answer(status int, body string) {
+func (x *exchange) answer(body string) {
 	x.front.addServerHeaders(x.client.w, x.request)
-	x.client.status = status
-	writeJSON(x.client.w, status, []byte(body))
+	x.client.status = http.StatusOK
+	writeJSON(x.client.w, http.StatusOK, []byte(body))
 }
 
 // fail ends the response with e, in whatever form is still possible.

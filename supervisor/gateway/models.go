@@ -174,13 +174,13 @@ func (x *exchange) load() {
 	if refusal, refused := errors.AsType[*apiError](x.models.Load(x.modelInBody())); refused {
 		x.fail(refusal)
 	} else {
-		x.answer(http.StatusOK, success)
+		x.answer(success)
 	}
 }
 
 func (x *exchange) unload() {
 	if x.models.Unload(x.modelInBody()) {
-		x.answer(http.StatusOK, success)
+		x.answer(success)
 	} else {
 		x.forward() // it may be a download
 	}

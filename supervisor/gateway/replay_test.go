@@ -263,7 +263,6 @@ func TestStateIsCarriedOverOrNamed(t *testing.T) {
 	post("/slots/1?action=restore", "{}", "{}")
 	post("/slots/2?action=restore", "{}", "{}")
 	post("/slots/2?action=erase", "", "{}")
-	post("/models/load", `{"model":"m"}`, "{}")
 	post("/props", "{}", "{}")
 
 	s.kill()
@@ -283,7 +282,6 @@ func TestStateIsCarriedOverOrNamed(t *testing.T) {
 	c.ok("{}")
 	assert.Equal(t, []string{
 		`the scale of LoRA adapter "a", which is no longer loaded`,
-		`model "m", loaded through /models/load`,
 		"properties set through /props",
 		"the cache restored into slot 1",
 	}, receive(t, opened))

@@ -76,14 +76,13 @@ func TestWhatTheServerCannotStartIsAnErrorUnlessObserving(t *testing.T) {
 }
 
 func TestALaunchWithNoModelToReadGoesAhead(t *testing.T) {
-	for want, args := range map[string][]string{"router": {"--models-max", "2"}, "not downloaded": {"-hf", "some/model"}} {
-		r, p, err := run(t, inputs(t, args...))
-		require.NoError(t, err)
-		assert.Equal(t, planner.Unknown, p.Verdict)
-		assert.Equal(t, args, p.Launch.Args)
-		assert.Contains(t, strings.Join(p.Warnings, "\n"), want)
-		assert.NotEmpty(t, r.Machine.Devices)
-	}
+	args := []string{"-hf", "some/model"}
+	r, p, err := run(t, inputs(t, args...))
+	require.NoError(t, err)
+	assert.Equal(t, planner.Unknown, p.Verdict)
+	assert.Equal(t, args, p.Launch.Args)
+	assert.Contains(t, strings.Join(p.Warnings, "\n"), "not downloaded")
+	assert.NotEmpty(t, r.Machine.Devices)
 }
 
 func TestTheDryRunIsUsedOnlyForABufferInDoubt(t *testing.T) {

@@ -24,7 +24,7 @@ func exercise(t *testing.T, s *service, transport *http.Transport, base string) 
 	t.Helper()
 	client := newClient(t, transport)
 	s.Await("it serves", func() bool { return fetch(t, client, base, "GET /health", "").status == http.StatusOK })
-	s.kill(0)
+	s.kill()
 	assert.Equal(t, "data: [DONE]", lastEvent(fetch(t, client, base, "POST "+chatPath, chat(4, true)).body))
 	assert.Equal(t, http.StatusOK, fetch(t, client, base, "GET /warden/status", "").status)
 }

@@ -30,7 +30,7 @@ func holdCrowd(t testing.TB, size bytesize.Bytes) bytesize.Bytes {
 	before := resident()
 
 	s.sim.Set("hang", 1) // the next server will not finish loading
-	s.kill(0)
+	s.kill()
 	body := `{"prompt":[300],"n_predict":1}` + strings.Repeat(" ", int(size))
 	answers := make([]func() answer, crowd)
 	for i := range answers {
@@ -71,7 +71,7 @@ func TestMoreClientsThanDescriptorsWaitOutARestart(t *testing.T) {
 		answers[i] = s.postLater("/completion", `{"prompt":[300],"n_predict":1}`+strings.Repeat(" ", 16<<10))
 	}
 	s.AwaitOutput("raise the limit on open files")
-	s.kill(0)
+	s.kill()
 	s.sim.Set("hang", 0)
 	for _, answer := range answers {
 		got := answer()

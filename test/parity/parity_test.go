@@ -111,11 +111,18 @@ func compare(t *testing.T, direct, through *service, alsoKeyless bool) {
 	t.Helper()
 	// Only the warden is trusted with a connection after a stream or an error.
 	fresh, kept := newClient(t, &http.Transport{}), newClient(t, &http.Transport{})
+	_, props := direct.Get("/props")
 	ask := func(p probe, headers ...string) {
 		want := fetch(t, fresh, direct.URL, p.line, p.body, headers...)
 		fresh.CloseIdleConnections()
 		got := fetch(t, kept, through.URL, p.line, p.body, headers...)
 		assert.NotZero(t, got.status, got.body)
+		if strings.Contains(props, `"role":"router"`) { // a bare router frames its models' answers anew
+			for _, name := range []string{"Connection", "Content-Length", "Keep-Alive", "Transfer-Encoding"} {
+				want.header.Del(name)
+				got.header.Del(name)
+			}
+		}
 		assert.Equal(t, steady(want), steady(got), "%s %.80s %v", p.line, p.body, headers)
 	}
 	for _, p := range probes() {

@@ -58,7 +58,7 @@ func TestEightClientsOutliveFiveKills(t *testing.T) {
 	for range 5 {
 		time.Sleep(2 * time.Second) // the schedule, not a wait for anything
 		s.AwaitReady()
-		s.kill(0)
+		s.kill()
 	}
 	stop()
 	clients.Wait()
@@ -129,7 +129,7 @@ func TestLoRAScalesSurviveAndSlotsAreNamed(t *testing.T) {
 	s.mustPost("/slots/1?action=save", `{"filename":"slot"}`)
 	s.mustPost("/slots/1?action=restore", `{"filename":"slot"}`)
 
-	s.kill(0)
+	s.kill()
 	assert.Equal(t, rescaled, text())
 	s.AwaitOutput("the cache restored into slot 1")
 }

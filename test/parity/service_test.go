@@ -68,21 +68,12 @@ func wrapped(t testing.TB, build rig.Build, flags ...string) *service {
 	return start(t, build, rig.Warden(t), slices.Concat([]string{"--warden-server", rig.Server(t, build)}, flags)...)
 }
 
-// servers lists the llama-server processes, a router before its children.
+// servers lists the llama-server processes.
 func (s *service) servers() []int {
-	var pids []int
-	family := s.Family()
-	for _, pid := range family {
+	return slices.DeleteFunc(s.Family(), func(pid int) bool {
 		stat, err := processStat(pid)
-		switch {
-		case err != nil || stat.Comm != "llama-server":
-		case stat.PPID == s.PID():
-			pids = slices.Insert(pids, 0, pid)
-		default:
-			pids = append(pids, pid)
-		}
-	}
-	return pids
+		return err != nil || stat.Comm != "llama-server"
+	})
 }
 
 func processStat(pid int) (procfs.ProcStat, error) {
@@ -93,13 +84,13 @@ func processStat(pid int) (procfs.ProcStat, error) {
 	return process.Stat()
 }
 
-// kill sends SIGKILL to the nth of servers, and waits until it is gone.
-func (s *service) kill(n int) {
+// kill sends SIGKILL to the server, and waits until it is gone.
+func (s *service) kill() {
 	s.t.Helper()
 	pids := s.servers()
-	require.Greater(s.t, len(pids), n)
-	require.NoError(s.t, syscall.Kill(pids[n], syscall.SIGKILL))
-	s.Await("the server is gone", func() bool { return !slices.Contains(s.servers(), pids[n]) })
+	require.Len(s.t, pids, 1)
+	require.NoError(s.t, syscall.Kill(pids[0], syscall.SIGKILL))
+	s.Await("the server is gone", func() bool { return !slices.Contains(s.servers(), pids[0]) })
 }
 
 // metric reads one of the warden's metrics, named without its prefix.

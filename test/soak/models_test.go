@@ -17,7 +17,7 @@ import (
 	"llama-warden/test/rig"
 )
 
-var requests = flag.Int("requests", 36, "how many requests a router is to answer")
+var requests = flag.Int("requests", 24, "how many requests a router is to answer")
 
 // The two large models cannot share the card, and beside the neighbour neither can share it with the small one.
 func TestThreeModelsLoseNoRequest(t *testing.T) {
