@@ -34,6 +34,16 @@ func (f Files) Unchanged() bool {
 	return !slices.ContainsFunc(f.All(), func(file *gguf.File) bool { return !file.Unchanged() })
 }
 
+// Download is the size of the files that are still to be downloaded.
+func (f Files) Download() (size bytesize.Bytes) {
+	for _, file := range f.All() {
+		if file.Remote {
+			size += file.Size
+		}
+	}
+	return size
+}
+
 // Model is what a planner needs to know about a model.
 type Model struct {
 	Architecture         string

@@ -64,7 +64,9 @@ func (e *helpEntry) negatedEnv() string {
 
 // envSettings returns what the server takes from its environment.
 func (b Build) envSettings(env []string) ([]setting, error) {
-	env = slices.DeleteFunc(slices.Clone(env), func(variable string) bool { return !strings.HasPrefix(variable, "LLAMA_") })
+	env = slices.DeleteFunc(slices.Clone(env), func(variable string) bool {
+		return !strings.HasPrefix(variable, "LLAMA_") && !strings.HasPrefix(variable, "HF_TOKEN=")
+	})
 	if len(env) == 0 {
 		return nil, nil
 	}

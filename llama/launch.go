@@ -47,7 +47,14 @@ type Service struct {
 	Threads         Threads // set by Private
 
 	Generation Generation
+	Hub        Hub
 	Models     Models // of a router
+}
+
+// Hub is how a server downloads.
+type Hub struct {
+	Token   string
+	Offline bool
 }
 
 // Generation is what a server applies to the requests that do not say otherwise.

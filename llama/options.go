@@ -204,7 +204,8 @@ var serviceOptions = []*option{
 	custom(option{names: "-lv --verbosity --log-verbosity", env: "LLAMA_ARG_LOG_VERBOSITY"}, readVerbosity),
 	custom(option{names: "-v --verbose --log-verbose", bare: true},
 		func(s *state, _ string) error { return readVerbosity(s, "99") }),
-	{names: "-hft --hf-token", secret: true},
+	text(option{names: "-hft --hf-token", env: "HF_TOKEN", secret: true}, func(s *state) *string { return &s.service.Hub.Token }),
+	field(option{names: "--offline", env: "LLAMA_ARG_OFFLINE", bare: true}, func(s *state) *bool { return &s.service.Hub.Offline }, parseBool, nil),
 	{names: "--connect-code", secret: true, since: afterNewest},
 }
 

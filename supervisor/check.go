@@ -84,10 +84,10 @@ func (s *supervisor) measure() {
 
 // readDownload reads a model that the server has only now fetched. Otherwise it returns no estimator.
 func readDownload(ctx context.Context, planned preflight.Facts) preflight.Facts {
-	if planned.Estimator != nil {
+	if planned.Estimator != nil && planned.Files.Download() == 0 {
 		return preflight.Facts{}
 	}
-	facts, err := preflight.Gather(ctx, preflight.Inputs{Launch: planned.Launch, Policy: planned.Policy, Machine: &planned.Machine})
+	facts, err := preflight.Gather(ctx, preflight.Inputs{Launch: planned.Launch, Policy: planned.Policy, Machine: &planned.Machine, Earlier: planned})
 	if err != nil {
 		return preflight.Facts{}
 	}

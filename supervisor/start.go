@@ -68,12 +68,13 @@ func (s *supervisor) open() {
 	s.lock.Release()
 	s.server.MarkReady()
 	s.server.ready = true
-	model := gateway.Model{Source: fmt.Sprint(s.intent.Launch.Spec.Model)}
-	if file := s.intent.facts.Files.Model; file != nil {
-		model.Stamp = file.Stamp()
-	}
+	source, file := s.intent.Launch.Spec.Model, s.intent.facts.Files.Model
 	s.sampleThen(func() { // drift is measured from here
 		s.beside(s.task, func(ctx context.Context) completion {
+			model := gateway.Model{Source: fmt.Sprint(source)}
+			if file != nil && !file.Remote {
+				model.Fingerprint = file.Fingerprint()
+			}
 			lost, err := s.Gateway.Open(ctx, model)
 			if err != nil {
 				return s.then(lifecycle.Failed{Reason: lifecycle.Because(diagnosis.Crash, "it failed while its state was being restored: "+err.Error())})

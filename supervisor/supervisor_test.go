@@ -96,7 +96,7 @@ type instance struct {
 
 func start(t *testing.T) *instance {
 	t.Helper()
-	set, err := settings.Load([]string{"-hf", "not/downloaded"}, nil)
+	set, err := settings.Load([]string{"-hf", "not/downloaded", "--offline"}, nil)
 	require.NoError(t, err)
 	launch, err := llama.Parse(llama.Assume(llama.Newest), set.Args, []string{"LLAMA_CACHE=" + t.TempDir()})
 	require.NoError(t, err)

@@ -2,10 +2,14 @@ package main
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
+	"al.essio.dev/pkg/shellescape"
+
 	"llama-warden/llama"
+	"llama-warden/llama/bytesize"
 )
 
 // cutSwitch removes a flag from args, and reports whether it was there.
@@ -30,4 +34,35 @@ func cutOption(args []string, flag string) (rest []string, value string, err err
 		}
 	}
 	return rest, value, nil
+}
+
+// cutSize is cutOption for an amount of memory, which is zero if the flag is absent.
+func cutSize(args []string, flag string) (rest []string, size bytesize.Bytes, err error) {
+	rest, value, err := cutOption(args, flag)
+	if err != nil || value == "" {
+		return rest, 0, err
+	}
+	if size, err = bytesize.Parse(value); err != nil || size < bytesize.MiB {
+		return nil, 0, llama.Invalid(fmt.Errorf("%s: %q is not a size such as 64G", flag, value))
+	}
+	return rest, size, nil
+}
+
+// checkStart says what was meant by a first word that is no flag. llama-server takes no such word.
+func checkStart(args []string) error {
+	switch {
+	case len(args) == 0 || strings.HasPrefix(args[0], "-"):
+		return nil
+	case strings.Contains(args[0], "://"):
+		return llama.Invalid(errors.New("a model's address needs its flag: -mu ADDRESS"))
+	case strings.HasSuffix(args[0], ".gguf"):
+		return llama.Invalid(fmt.Errorf("a model needs its flag: -m %s", shellescape.Quote(args[0])))
+	case strings.Count(args[0], "/") == 1:
+		return llama.Invalid(fmt.Errorf("a repository needs its flag: -hf %s", shellescape.Quote(args[0])))
+	}
+	return llama.Invalid(fmt.Errorf("%q is neither a command nor a flag; see `llama-warden help`", args[0]))
+}
+
+func asksForHelp(args []string) bool {
+	return slices.Contains(args, "--help") || slices.Contains(args, "-h")
 }

@@ -11,14 +11,15 @@ import (
 const usage = `llama-warden supervises llama.cpp's llama-server. Put it where llama-server was.
 
   llama-warden [llama-server flags] [--warden-NAME VALUE ...]   supervise
-  llama-warden plan [the same] [--json] [--gpus 24G,12G]        estimate and decide; launch nothing
+  llama-warden plan [the same] [--json]                         estimate and decide; launch nothing
+                    [--gpus 24G,2x3090] [--ram 64G]             ... on a machine that you do not have
   llama-warden status [--json] [--port N]                       ask a running warden
   llama-warden forget [--port N]                                drop what has been learned
   llama-warden explain [--json] [FILE]                          diagnose any llama.cpp log
   llama-warden healthcheck [--port N]                           exit 0 if the server serves
   llama-warden help | version
 
---help, --version and --list-devices go to llama-server.
+With no command, --help, --version and --list-devices go to llama-server.
 
 Exit codes: 0 stopped on request, 75 may work later, 78 will never work as written.
 status exits 0 when serving as asked, 1 when degraded, 2 when down.

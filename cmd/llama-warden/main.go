@@ -10,7 +10,6 @@ import (
 	"sync"
 
 	"llama-warden/internal/nvml"
-	"llama-warden/llama"
 	"llama-warden/supervisor/preflight"
 )
 
@@ -29,6 +28,9 @@ func main() { os.Exit(run(context.Background(), os.Args[1:])) }
 func run(ctx context.Context, args []string) int {
 	if len(args) == 0 || strings.HasPrefix(args[0], "-") {
 		return supervise(ctx, args)
+	}
+	if asksForHelp(args[1:]) {
+		return finish(writeHelp(os.Stdout))
 	}
 	switch command, rest := args[0], args[1:]; command {
 	case "plan":
@@ -49,7 +51,7 @@ func run(ctx context.Context, args []string) int {
 	case nvml.HelperCommand:
 		return finish(nvml.ServeHelper(os.Stdin, os.Stdout))
 	default:
-		return finish(llama.Invalid(fmt.Errorf("%q is neither a command nor a flag; see `llama-warden help`", command)))
+		return finish(checkStart(args))
 	}
 }
 

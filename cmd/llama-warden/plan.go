@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -31,6 +32,10 @@ func plan(ctx context.Context, args []string) int {
 	if err != nil {
 		return finish(err)
 	}
+	args, ram, err := cutSize(args, "--ram")
+	if err = cmp.Or(err, checkStart(args)); err != nil {
+		return finish(err)
+	}
 	set, err := settings.Load(args, os.Environ())
 	if err != nil {
 		return finish(err)
@@ -41,7 +46,7 @@ func plan(ctx context.Context, args []string) int {
 	if err != nil {
 		return finish(err)
 	}
-	inputs.Surveyor = &survey.Surveyor{GPUs: monitor, CacheDir: set.StateDir}
+	inputs.RAM, inputs.Surveyor = ram, &survey.Surveyor{GPUs: monitor, CacheDir: set.StateDir}
 	if inputs.Launch.Service.Router {
 		return planModels(ctx, inputs, set.StateDir, asJSON)
 	}
@@ -49,6 +54,7 @@ func plan(ctx context.Context, args []string) int {
 	if err != nil {
 		return finish(err)
 	}
+	decision.Quants = compareQuants(ctx, inputs, decision, set.StateDir)
 	write := report.Table
 	if asJSON {
 		write = report.JSON
@@ -57,6 +63,19 @@ func plan(ctx context.Context, args []string) int {
 		return finish(err)
 	}
 	return exitOf(decision)
+}
+
+// compareQuants plans the same launch with each model of a repository.
+func compareQuants(ctx context.Context, inputs preflight.Inputs, chosen report.Decision, stateDir string) (compared []report.Model) {
+	inputs.Machine = &chosen.Request.Machine
+	for _, quant := range survey.Quants(ctx, inputs.Launch, chosen.Files.Model) {
+		m, files := report.Model{Name: quant.Name, Err: errors.New("its header could not be read")}, chosen.Files
+		if files.Model, inputs.Files = quant.Model, &files; quant.Model != nil {
+			m.Decision, m.Err = decide(ctx, inputs, stateDir)
+		}
+		compared = append(compared, m)
+	}
+	return compared
 }
 
 func exitOf(decision report.Decision) int {
@@ -95,6 +114,6 @@ func decide(ctx context.Context, inputs preflight.Inputs, stateDir string) (deci
 	decision.At = time.Now()
 	facts.Lessons, decision.Lessons = record.InForce(decision.At), record.Describe(decision.At)
 	decision.Plan, err = facts.Decide(ctx)
-	decision.Request = facts.Request
+	decision.Request, decision.Files = facts.Request, facts.Files
 	return decision, err
 }

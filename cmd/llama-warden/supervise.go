@@ -2,7 +2,9 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
 	"net"
 	"net/http"
 	"os"
@@ -83,6 +85,9 @@ func supervise(ctx context.Context, args []string) int {
 // becomeServer replaces the warden with the server, for the flags that only print something.
 func becomeServer(set settings.Settings) error {
 	path, err := llamabin.Find(set.Server)
+	if errors.Is(err, fs.ErrNotExist) && asksForHelp(set.Args) {
+		return writeHelp(os.Stdout)
+	}
 	if err != nil {
 		return err
 	}

@@ -6,8 +6,10 @@
 package gguf
 
 import (
+	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"slices"
@@ -30,7 +32,12 @@ type File struct {
 	Metadata Metadata
 	Tensors  []Tensor
 
+	Size bytesize.Bytes // of all its files
+	// Remote is true if it was read from elsewhere than this machine's disk. It then has no stamp.
+	Remote bool
+
 	shards []shard
+	spans  map[string]uint64 // the bytes of each array of texts
 }
 
 // A shard is one file of a model, as it was when it was read.
@@ -46,6 +53,26 @@ func (f *File) Stamp() string {
 		stamp = fmt.Appendln(stamp, s.info.Size(), s.info.ModTime().UnixNano())
 	}
 	return string(stamp)
+}
+
+// Fingerprint tells these weights from others by samples of them, so that a copy is the same model and a fine-tune is
+// not. It is empty if they cannot be read.
+func (f *File) Fingerprint() string {
+	const samples, sampleSize = 32, 4 << 10
+	digest := sha256.New()
+	for _, s := range f.shards {
+		file, err := os.OpenFile(s.path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+		if err != nil {
+			return ""
+		}
+		for i := int64(0); i < samples && err == nil; i++ {
+			_, err = io.Copy(digest, io.NewSectionReader(file, s.info.Size()/samples*i, sampleSize))
+		}
+		if _ = file.Close(); err != nil {
+			return ""
+		}
+	}
+	return fmt.Sprintf("%d %x", f.Size, digest.Sum(nil))
 }
 
 // Unchanged reports whether the model's paths still lead to the files that were read, as they were then.
@@ -68,7 +95,29 @@ type Tensor struct {
 //
 // The error matches fs.ErrNotExist if a file is missing and ErrDamaged if one is certainly
 // broken. Any other error means only that this package cannot read the file.
-func Read(path string) (*File, error) {
+func Read(path string) (*File, error) { return readAll(path, readShard) }
+
+// An Opener gives the bytes of a file that is not on this machine's disk.
+type Opener func(path string) (content io.ReaderAt, size int64, err error)
+
+// ReadRemote is Read for such files. If like is another quant of the same model, the vocabulary is taken to be as long
+// as that one's, and is not fetched. Where that is wrong, the header is found to be damaged.
+func ReadRemote(path string, open Opener, like *File) (*File, error) {
+	return readAll(path, func(path string, allowed *allowance) (*File, error) {
+		content, size, err := open(path)
+		if err != nil {
+			return nil, err
+		}
+		file, err := parseLike(content, size, allowed, like)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", path, err)
+		}
+		file.Remote = true
+		return file, nil
+	})
+}
+
+func readAll(path string, readShard func(string, *allowance) (*File, error)) (*File, error) {
 	allowed := newAllowance()
 	file, err := readShard(path, allowed)
 	if err != nil {
@@ -95,6 +144,7 @@ func Read(path string) (*File, error) {
 			return nil, fmt.Errorf("shard %d of %d: %w", n, count, err)
 		}
 		file.Tensors, file.shards = append(file.Tensors, next.Tensors...), append(file.shards, next.shards...)
+		file.Size += next.Size
 	}
 	if want := file.Metadata.Int("split.tensors.count", int64(len(file.Tensors))); want != int64(len(file.Tensors)) {
 		return nil, fmt.Errorf("%s: %w", path, damaged("its shards hold %d tensors, not %d", len(file.Tensors), want))

@@ -1,6 +1,7 @@
 package gguf
 
 import (
+	"cmp"
 	"encoding/binary"
 	"fmt"
 	"io"
@@ -37,6 +38,10 @@ const (
 
 // parse reads one file of the given size.
 func parse(r io.ReaderAt, size int64, allowed *allowance) (*File, error) {
+	return parseLike(r, size, allowed, nil)
+}
+
+func parseLike(r io.ReaderAt, size int64, allowed *allowance, like *File) (*File, error) {
 	if size == 0 {
 		return nil, damaged("the file is empty")
 	}
@@ -55,7 +60,8 @@ func parse(r io.ReaderAt, size int64, allowed *allowance) (*File, error) {
 	if !c.spend(&allowed.tensors, tensors, "tensors") || !c.spend(&allowed.keys, keys, "metadata keys") {
 		return nil, c.err
 	}
-	file := &File{Metadata: c.metadata(keys)}
+	file := &File{Size: bytesize.Bytes(size), spans: map[string]uint64{}}
+	file.Metadata = c.metadata(keys, file.spans, cmp.Or(like, &File{}))
 	var offsets []uint64
 	file.Tensors, offsets = c.tensors(tensors)
 	if c.err != nil {
@@ -74,26 +80,34 @@ func parse(r io.ReaderAt, size int64, allowed *allowance) (*File, error) {
 	return file, nil
 }
 
-func (c *cursor) metadata(keys uint64) Metadata {
+func (c *cursor) metadata(keys uint64, spans map[string]uint64, like *File) Metadata {
 	metadata := Metadata{}
 	for ; keys > 0 && c.err == nil; keys-- {
 		key := c.text(window)
 		if _, repeated := metadata[key]; repeated {
 			c.fail(damaged("its header repeats the key %.64q", key))
 		}
-		metadata[key] = c.value()
+		metadata[key] = c.value(func(count uint64) {
+			start := c.offset
+			if span, known := like.spans[key]; known && like.Metadata[key].Len == int64(count) {
+				c.skip(span)
+			} else {
+				c.skipTexts(count)
+			}
+			spans[key] = uint64(c.offset - start)
+		})
 	}
 	return metadata
 }
 
-func (c *cursor) value() Value {
+func (c *cursor) value(skipTexts func(count uint64)) Value {
 	switch kind := c.uint32(); kind {
 	case valueString:
 		return Value{Text: c.text(keptText)}
 	case valueArray:
 		kind, count := c.uint32(), c.uint64()
 		if kind == valueString {
-			c.skipTexts(count)
+			skipTexts(count)
 			return Value{Array: true, Len: int64(count)}
 		}
 		return Value{Array: true, Len: int64(count), Numbers: c.numbers(kind, count)}

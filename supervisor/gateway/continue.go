@@ -14,15 +14,15 @@ import (
 
 // A Model says which weights a server has. An answer is never continued by other ones.
 type Model struct {
-	Source string // as the user named it
-	Stamp  string // of its files; empty if they were not read
+	Source      string // as the user named it
+	Fingerprint string // empty if its files were not read
 }
 
 func (m Model) same(other Model) bool {
-	if m.Stamp == "" || other.Stamp == "" {
+	if m.Fingerprint == "" || other.Fingerprint == "" {
 		return m.Source == other.Source
 	}
-	return m.Stamp == other.Stamp
+	return m.Fingerprint == other.Fingerprint
 }
 
 // A cutError says why a stream cannot go on.

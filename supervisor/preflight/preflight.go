@@ -13,6 +13,7 @@ import (
 	"llama-warden/estimator"
 	"llama-warden/estimator/planner"
 	"llama-warden/llama"
+	"llama-warden/llama/bytesize"
 	"llama-warden/llama/gguf"
 	"llama-warden/supervisor/survey"
 )
@@ -29,9 +30,13 @@ type Inputs struct {
 	Surveyor *survey.Surveyor
 	Earlier  Facts // what has not changed since is not read again
 
+	Files *estimator.Files // stand in for the launch's own
+
 	// With either of these, no GPU is touched.
 	Imagined []estimator.Device // stand in for this machine's devices
 	Machine  *estimator.Machine // stands in for the survey
+	// RAM, unless zero, stands in for the host's.
+	RAM bytesize.Bytes
 }
 
 // Facts is what a plan is made from. The caller adds the Lessons.
@@ -56,7 +61,7 @@ func Gather(ctx context.Context, in Inputs) (Facts, error) {
 		notes []string
 		err   error
 	)
-	switch f.Files, err = survey.Files(in.Launch, in.Earlier.Files.All()...); {
+	switch f.Files, err = in.files(ctx); {
 	case err == nil && f.sameFiles(in.Earlier):
 		f.Estimator = in.Earlier.Estimator
 	case err == nil:
@@ -66,16 +71,41 @@ func Gather(ctx context.Context, in Inputs) (Facts, error) {
 	default:
 		notes = append(notes, fmt.Sprintf("no estimate: %v", err))
 	}
+	if download := f.Files.Download(); download > 0 {
+		f.mayDryRun = false
+		if in.Imagined == nil && in.Files == nil && in.Policy.Mode != planner.Observe {
+			if err := survey.CheckDisk(in.Launch, download); err != nil {
+				return f, err
+			}
+		}
+	}
 	if unlisted := in.Launch.Unlisted; len(unlisted) > 0 {
 		notes = append(notes, "passed on, though the server's --help does not list it: "+strings.Join(unlisted, " "))
 	}
 	if f.Machine, err = in.machine(ctx); err != nil {
 		return f, err
 	}
+	if in.RAM > 0 {
+		f.Machine.Host = estimator.Host{Available: in.RAM, Limit: in.RAM, LockLimit: in.RAM, Certain: true, Source: "imagined"}
+	}
 	if in.Machine == nil {
 		f.Machine.Notes = slices.Concat(notes, f.Machine.Notes)
 	}
 	return f, nil
+}
+
+func (in Inputs) files(ctx context.Context) (estimator.Files, error) {
+	if in.Files != nil {
+		return *in.Files, nil
+	}
+	files, err := survey.Files(in.Launch, in.Earlier.Files.All()...)
+	switch {
+	case !errors.Is(err, survey.ErrNotDownloaded):
+		return files, err
+	case in.Earlier.Files.Download() > 0 && in.Launch.Same(in.Earlier.Launch): // a wait asks the hub only once
+		return in.Earlier.Files, nil
+	}
+	return survey.RemoteFiles(ctx, in.Launch)
 }
 
 func unusable(err error) bool {

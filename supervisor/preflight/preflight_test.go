@@ -76,7 +76,7 @@ func TestWhatTheServerCannotStartIsAnErrorUnlessObserving(t *testing.T) {
 }
 
 func TestALaunchWithNoModelToReadGoesAhead(t *testing.T) {
-	args := []string{"-hf", "some/model"}
+	args := []string{"-hf", "some/model", "--offline"}
 	r, p, err := run(t, inputs(t, args...))
 	require.NoError(t, err)
 	assert.Equal(t, planner.Unknown, p.Verdict)

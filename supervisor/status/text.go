@@ -33,6 +33,9 @@ func (s Snapshot) writeServer(page *bytes.Buffer) {
 	if continued := s.Requests.Continued[Regenerated] + s.Requests.Continued[Extended]; continued+s.Requests.Cut > 0 {
 		fmt.Fprintf(page, "  streams   %d continued, %d cut\n", continued, s.Requests.Cut)
 	}
+	if s.Asleep {
+		fmt.Fprintln(page, "  asleep    it has freed its memory, and the next request wakes it")
+	}
 	if s.Requests.Stalled >= 1 {
 		fmt.Fprintf(page, "  stalled   no progress for %s\n", Roughly(seconds(s.Requests.Stalled)))
 	}

@@ -2,6 +2,8 @@ package survey
 
 import (
 	"cmp"
+	"errors"
+	"io/fs"
 	"os"
 	"os/user"
 	"path/filepath"
@@ -10,15 +12,30 @@ import (
 	"github.com/tidwall/gjson"
 
 	"llama-warden/llama"
+	"llama-warden/llama/gguf"
 )
 
 // downloads finds files where a build keeps what it fetches for -hf, -mu and -dr.
 type downloads struct {
 	build llama.Build
 	env   []string
+	// elsewhere, if set, locates a model that is not on disk yet.
+	elsewhere func(llama.Source) (location, bool)
 }
 
 func (d downloads) locate(source llama.Source) location {
+	found := d.onDisk(source)
+	if found.fetched && d.elsewhere != nil {
+		if _, err := gguf.Read(found.path); errors.Is(err, fs.ErrNotExist) {
+			if remote, known := d.elsewhere(source); known {
+				return remote
+			}
+		}
+	}
+	return found
+}
+
+func (d downloads) onDisk(source llama.Source) location {
 	switch {
 	case source.DockerRepo != "":
 		repo, tag, _ := strings.Cut(source.DockerRepo, ":")
@@ -52,7 +69,7 @@ func (d downloads) locateDraft(draft llama.Draft, model location) (found locatio
 	for _, name := range draft.Types {
 		if kind, isDraft := strings.CutPrefix(name, "draft-"); isDraft && draft.Model.Path == "" {
 			if head := found.snapshot.sibling(found.path, kind+"-"); head != "" {
-				return location{path: head, fetched: true}, true
+				return found.beside(head), true
 			}
 		}
 	}

@@ -26,19 +26,22 @@ var ErrBeingWritten = errors.New("still being written")
 // Files reads the header of every file that a launch loads, looking in
 // llama.cpp's caches for those that it downloads. Errors from package gguf pass through.
 // It returns a known header in place of reading one again that has not changed.
-func Files(l llama.Launch, known ...*gguf.File) (files estimator.Files, err error) {
-	spec, cache := l.Spec, downloads{build: l.Build, env: l.Env}
+func Files(l llama.Launch, known ...*gguf.File) (estimator.Files, error) {
+	return downloads{build: l.Build, env: l.Env}.files(l.Spec, known)
+}
+
+func (d downloads) files(spec llama.Spec, known []*gguf.File) (files estimator.Files, err error) {
 	if len(spec.Shards) > 0 {
 		return estimator.Files{}, errors.New("the shards that --shard names are not read")
 	}
-	model := cache.locate(spec.Model)
+	model := d.locate(spec.Model)
 	if files.Model, err = model.read("model", known); err != nil {
 		return estimator.Files{}, err
 	}
 
-	projector := cache.locate(spec.Projector)
+	projector := d.locate(spec.Projector)
 	if spec.Projector.IsZero() {
-		projector = location{path: model.projector, fetched: true}
+		projector = model.beside(model.projector)
 	}
 	if !spec.Projector.IsZero() || spec.ProjectorAuto && model.projector != "" {
 		if files.Projector, err = projector.read("projector", known); err != nil {
@@ -46,7 +49,7 @@ func Files(l llama.Launch, known ...*gguf.File) (files estimator.Files, err erro
 		}
 	}
 
-	if draft, wanted := cache.locateDraft(spec.Draft, model); wanted {
+	if draft, wanted := d.locateDraft(spec.Draft, model); wanted {
 		if files.Draft, err = draft.read("draft model", known); err != nil {
 			return estimator.Files{}, err
 		}
@@ -72,11 +75,24 @@ type location struct {
 	fetched   bool   // the server downloads it if it is missing
 	projector string // the one that comes with it
 	snapshot  snapshot
+	// fetch reads the header at a path of the place that it is downloaded from. It is nil for a file on disk.
+	fetch func(path string, like *gguf.File) (*gguf.File, error)
+}
+
+func (l location) beside(path string) location {
+	return location{path: path, fetched: true, fetch: l.fetch}
 }
 
 func (l location) read(role string, known []*gguf.File) (*gguf.File, error) {
 	if at := slices.IndexFunc(known, func(file *gguf.File) bool { return file.Path == l.path }); at >= 0 && known[at].Unchanged() {
 		return known[at], nil
+	}
+	if l.fetch != nil {
+		file, err := l.fetch(l.path, nil)
+		if err != nil { // whatever is wrong there, the server is the judge of it
+			return nil, fmt.Errorf("the %s is %w, and its header could not be fetched: %s", role, ErrNotDownloaded, err.Error())
+		}
+		return file, nil
 	}
 	file, err := gguf.Read(l.path)
 	switch {

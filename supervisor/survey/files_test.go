@@ -121,3 +121,18 @@ func TestImagined(t *testing.T) {
 		assert.Error(t, err, bad)
 	}
 }
+
+func TestCardsCanBeNamed(t *testing.T) {
+	devices, err := Imagined("2x3090, GeForce RTX 5060 Ti,p40")
+	require.NoError(t, err)
+	require.Len(t, devices, 4)
+	assert.Equal(t, []string{"imagined 24 GiB RTX 3090", "imagined 16 GiB RTX 5060 Ti"}, []string{devices[1].Description, devices[2].Description})
+	assert.Equal(t, 6, devices[3].Major)
+}
+
+func TestADownloadMustFitItsDisk(t *testing.T) {
+	launch, err := llama.Parse(llama.Assume(llama.Newest), []string{"-hf", "maker/model"}, []string{"LLAMA_CACHE=" + t.TempDir() + "/not/yet"})
+	require.NoError(t, err)
+	assert.NoError(t, CheckDisk(launch, bytesize.MiB))
+	assert.ErrorContains(t, CheckDisk(launch, 1024*bytesize.TiB), "LLAMA_CACHE")
+}

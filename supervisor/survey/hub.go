@@ -15,22 +15,30 @@ import (
 // inHub follows Hugging Face's cache layout. It chooses among the files that
 // are there as the server does when it is offline.
 func (d downloads) inHub(source llama.Source) location {
-	repo, tag, _ := strings.Cut(source.HFRepo, ":")
-	files := readSnapshot(filepath.Join(d.hubDir(), "models--"+strings.ReplaceAll(repo, "/", "--")))
-	found := location{fetched: true, snapshot: files}
+	repo, _, _ := strings.Cut(source.HFRepo, ":")
+	return readSnapshot(d.repoDir(repo)).locate(source)
+}
+
+func (d downloads) repoDir(repo string) string {
+	return filepath.Join(d.hubDir(), "models--"+strings.ReplaceAll(repo, "/", "--"))
+}
+
+func (s snapshot) locate(source llama.Source) location {
+	_, tag, _ := strings.Cut(source.HFRepo, ":")
+	found := location{fetched: true, snapshot: s}
 	name := source.HFFile
 	if name == "" {
-		name = files.model(tag)
+		name = s.model(tag)
 	}
 	// A repository with a preset starts a router instead.
-	if name != "" && !slices.Contains(files.names, "preset.ini") {
-		found.path = filepath.Join(files.dir, name)
-		found.projector = files.sibling(found.path, "mmproj")
+	if name != "" && !slices.Contains(s.names, "preset.ini") {
+		found.path = filepath.Join(s.dir, name)
+		found.projector = s.sibling(found.path, "mmproj")
 	}
 	return found
 }
 
-// snapshot is the downloaded files of one commit of a repository.
+// snapshot is the files of one commit of a repository.
 type snapshot struct {
 	dir   string
 	names []string
@@ -58,22 +66,27 @@ func readSnapshot(repoDir string) snapshot {
 	return s
 }
 
-// model returns the name of the file that a tag such as Q4_K_M stands for.
-func (s snapshot) model(tag string) string {
+// models names the files that can be served, each by its first shard.
+func (s snapshot) models() []string {
 	notModel := regexp.MustCompile(`(mmproj|imatrix|mtp-|eagle3-|dflash-|dspark-)[^/]*$`)
 	shard := regexp.MustCompile(`-(\d{5})-of-\d{5}\.gguf$`)
+	return slices.DeleteFunc(slices.Clone(s.names), func(name string) bool {
+		part := shard.FindStringSubmatch(name)
+		return !strings.HasSuffix(name, ".gguf") || notModel.MatchString(name) || part != nil && part[1] != "00001"
+	})
+}
+
+// model returns the name of the file that a tag such as Q4_K_M stands for.
+func (s snapshot) model(tag string) string {
+	models := s.models()
 	tags := []string{tag}
 	if tag == "" {
 		tags = []string{"Q4_K_M", "Q8_0", ""}
 	}
 	for _, tag := range tags {
 		tagged := regexp.MustCompile(`(?i)` + regexp.QuoteMeta(strings.ToValidUTF8(tag, "?")) + `[.-]`)
-		for _, name := range s.names {
-			part := shard.FindStringSubmatch(name)
-			if strings.HasSuffix(name, ".gguf") && !notModel.MatchString(name) && tagged.MatchString(name) &&
-				(part == nil || part[1] == "00001") {
-				return name
-			}
+		if at := slices.IndexFunc(models, tagged.MatchString); at >= 0 {
+			return models[at]
 		}
 	}
 	return ""

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"llama-warden/test/operator"
 	"llama-warden/test/rig"
 )
 
@@ -28,6 +29,9 @@ func TestAlertsAndDashboardUseMetricsThatExist(t *testing.T) {
 		return strings.Contains(page, "llama_warden_vram_exhaustion_seconds")
 	})
 	exported := metricName.FindAllString(checkMetrics(t, warden), -1)
+	router := operator.ServeModels(t, nil, rig.CPU9222, operator.Presets(t, operator.Preset(t, "tiny", "tiny", "c=512 t=1")), "")
+	require.NoError(t, router.Ask("tiny", 4, false))
+	exported = append(exported, metricName.FindAllString(checkMetrics(t, router.Process), -1)...)
 
 	queries := dashboardQueries(t)
 	for _, a := range alerts(t) {

@@ -38,7 +38,7 @@ func TestModelsThatCannotShareACardTakeTurns(t *testing.T) {
 	t.Parallel()
 	w, _ := serveThree(t, "")
 	for _, model := range []string{"small", "first", "second", "first"} {
-		require.NoError(t, w.Ask(model, 2000, false))
+		require.NoError(t, w.Ask(model, 10, false))
 	}
 	assert.Equal(t, status.ModelUnloaded, w.Model("second").State)
 	assert.EqualValues(t, 1, w.Model("small").Loads, "it was never in the way")
@@ -138,7 +138,7 @@ func TestEditingThePresetsRestartsOnlyWhatChanged(t *testing.T) {
 			assert.NoError(t, w.Ask("added", 10, false))
 
 			assert.EqualValues(t, 1, w.Edit(presets, kept+"[broken]\nno-such-key = 1\n").Reloads.Rejected)
-			w.AwaitOutput("no-such-key")
+			w.AwaitOutput("cannot read its models")
 			assert.NoError(t, stop())
 			assert.Equal(t, pid, w.Model("kept").Server.ServerPID)
 		})

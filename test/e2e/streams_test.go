@@ -10,6 +10,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -142,6 +143,7 @@ func TestAStreamOutlastsAPlannedRestartButNotItsModel(t *testing.T) {
 
 	got := streamRoutes[0].read(t, w, visible+`"cache_prompt":true`, func(event int) {
 		if event == 5 {
+			require.NoError(t, os.Chtimes(model, time.Time{}, time.Now().Add(-time.Hour))) // still the same weights
 			w.Edit(config, "drain-timeout: 1ms\nargs: [-ub, 128]\n")
 			w.AwaitStatus("it goes on", func(s status.Snapshot) bool { return s.Requests.Continued[status.Extended] == 1 })
 			sim.Set("sync_delay_us", 0)
@@ -153,6 +155,7 @@ func TestAStreamOutlastsAPlannedRestartButNotItsModel(t *testing.T) {
 	sim.Set("sync_delay_us", 1000)
 	got = streamRoutes[0].read(t, w, visible+`"cache_prompt":true`, func(event int) {
 		if event == 5 {
+			clear(weights[len(weights)/2:])
 			require.NoError(t, os.WriteFile(model+".new", weights, 0o600))
 			require.NoError(t, os.Rename(model+".new", model))
 			w.SignalServer(syscall.SIGKILL)

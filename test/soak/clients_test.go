@@ -80,7 +80,7 @@ func (c client) run(ctx context.Context, x *trial) error {
 		case code >= http.StatusInternalServerError && gjson.Get(body, "error.message").Exists():
 			x.tally.refused.Add(1)
 		default:
-			return fmt.Errorf("a request got status %d and %q", code, body)
+			return fmt.Errorf("a request got status %d and %q; %+v", code, body, x.Status().Requests)
 		}
 		time.Sleep(5 * time.Millisecond)
 	}

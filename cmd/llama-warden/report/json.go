@@ -24,6 +24,7 @@ type jsonPlan struct {
 	Lessons      []status.Lesson   `json:"lessons"`
 	Shortfall    *jsonShortfall    `json:"shortfall,omitempty"`
 	Alternatives []jsonAlternative `json:"alternatives"`
+	Quants       []quant           `json:"quants,omitempty"`
 }
 
 type jsonContext struct {
@@ -81,7 +82,7 @@ func JSON(w io.Writer, d Decision) error {
 	r, p, f := d.Request, d.Plan, d.Footprint
 	estimated := f.Layers > 0
 	doc := jsonPlan{
-		Verdict: p.Verdict, Degraded: p.Degraded,
+		Verdict: p.Verdict, Degraded: p.Degraded, Quants: quantsOf(d),
 		Args: append([]string{}, p.Launch.RedactedArgs()...), Env: addedEnv(r.Launch, p.Launch),
 		Context: ifKnown(jsonContext{f.Context, f.Slots, f.SlotContext}, estimated),
 		Devices: mapped(f.Devices, func(u estimator.Usage) jsonDevice { return device(r, u) }),

@@ -11,6 +11,7 @@ import (
 	"al.essio.dev/pkg/shellescape"
 	"github.com/dustin/go-humanize"
 
+	"llama-warden/estimator"
 	"llama-warden/estimator/planner"
 	"llama-warden/llama"
 	"llama-warden/supervisor/status"
@@ -22,6 +23,8 @@ type Decision struct {
 	Request planner.Request
 	Lessons []status.Lesson
 	At      time.Time
+	Files   estimator.Files
+	Quants  []Model // the same launch with each model of its repository
 }
 
 // command is the line that runs l, with the variables that it adds to those of typed.

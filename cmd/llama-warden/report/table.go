@@ -32,7 +32,7 @@ func Table(w io.Writer, d Decision) error {
 	for _, lesson := range d.Lessons {
 		learned += fmt.Sprintf("  %-10s %s\n", "learned", lesson.Line(d.At))
 	}
-	paragraphs = append(paragraphs, learned)
+	paragraphs = append(paragraphs, learned, download(d))
 	if p.Verdict == planner.Refused {
 		headline, detail := notice.Refusal(r, p)
 		title, paragraphs = headline, append(paragraphs, detail)
