@@ -19,11 +19,11 @@ import (
 	"llama-warden/test/rig"
 )
 
-// threeModels has two that cannot share a card of 24 GB, and one that fits beside either.
+// threeModels has two that cannot share a card of 24 GB, and one that fits beside either. None needs much RAM.
 func threeModels(t *testing.T, more ...string) string {
 	t.Helper()
-	return operator.Presets(t, append(more, "[*]\nngl = 99\nt = 1\n\n",
-		operator.Preset(t, "first", "gemma3-27b-q4km", "c=2048 np=1"),
+	return operator.Presets(t, append(more, "[*]\nngl = 99\nt = 1\ncache-ram = 0\n\n",
+		operator.Preset(t, "first", "mistral-small-24b-q6k", "c=2048 np=1"),
 		operator.Preset(t, "second", "mistral-small-24b-q6k", "c=2048 np=1"),
 		operator.Preset(t, "small", "llama3.2-1b-q8", "c=2048 np=1"))...)
 }
@@ -65,7 +65,7 @@ func TestModelsThatCannotShareACardTakeTurns(t *testing.T) {
 
 func TestAPlanDoesNotDependOnWhatElseIsLoaded(t *testing.T) {
 	t.Parallel()
-	w, _ := serveThree(t, "", operator.Preset(t, "chosen", "llama3-8b-q4km", "cache-ram=0"))
+	w, _ := serveThree(t, "", operator.Preset(t, "chosen", "llama3-8b-q4km", ""))
 	alone := w.ContextOf("chosen")
 	require.NoError(t, errors.Join(w.Ask("small", 10, false), w.Ask("first", 10, false)))
 	require.Equal(t, status.ModelUnloaded, w.Model("chosen").State)

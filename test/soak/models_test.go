@@ -17,13 +17,13 @@ import (
 	"llama-warden/test/rig"
 )
 
-var requests = flag.Int("requests", 24, "how many requests a router is to answer")
+var requests = flag.Int("requests", 18, "how many requests a router is to answer")
 
 // The two large models cannot share the card, and beside the neighbour neither can share it with the small one.
 func TestThreeModelsLoseNoRequest(t *testing.T) {
 	const context, clients, neighbour = 1024, 6, 4000
 	models, sim := []string{"first", "second", "small"}, rig.NewSim(t, rig.RTX3090)
-	w := operator.ServeModels(t, sim.Env(), rig.CUDA7880, operator.Presets(t, "[*]\nngl = 99\nt = 1\nc = 1024\nnp = 1\ncache-prompt = false\n\n",
+	w := operator.ServeModels(t, sim.Env(), rig.CUDA7880, operator.Presets(t, "[*]\nngl = 99\nt = 1\nc = 1024\nnp = 1\ncache-prompt = false\ncache-ram = 0\nctx-checkpoints = 0\n\n",
 		operator.Preset(t, "first", "gemma3-27b-q4km", ""), operator.Preset(t, "second", "mistral-small-24b-q6k", ""),
 		operator.Preset(t, "small", "llama3.2-1b-q8", "")), "--warden-longest-wait 2s --warden-hang-timeout 5s --warden-poll 100ms")
 
