@@ -100,7 +100,7 @@ func (r *Router) learn(entries []Entry) {
 	for _, e := range entries {
 		m := r.models[e.Name]
 		if m == nil {
-			m = &model{name: e.Name, seat: control.Seat(len(r.models) + 1), shown: unloaded} //nolint:gosec // nobody has 65,536 models
+			m = &model{name: e.Name, seat: control.Seat(len(r.models) + 1), shown: unloaded}
 			r.models[e.Name] = m
 		}
 		onStartup := r.config.Launch.Service.Models.LoadOnStartup(m.name)

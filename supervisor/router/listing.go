@@ -51,7 +51,7 @@ func quote(text string) string { return string(gjson.AppendJSONString(nil, text)
 func (r *Router) List(listing []byte) []byte {
 	var each []string
 	entries := entriesOf(listing)
-	r.change(func() { r.learn(entries) })
+	r.change(func() { r.learn(entries) }) // apart, so that the statuses include the loads that this starts
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, listed := range gjson.GetBytes(listing, "data").Array() {

@@ -42,7 +42,7 @@ func CheckDisk(l llama.Launch, download bytesize.Bytes) error {
 	if os.Geteuid() == 0 {
 		blocks = disk.Bfree
 	}
-	free := bytesize.Bytes(blocks) * bytesize.Bytes(disk.Frsize) //nolint:gosec // no disk has 2^63 blocks
+	free := bytesize.Bytes(blocks) * bytesize.Bytes(disk.Frsize)
 	if err != nil || disk.Blocks == 0 || download <= free {
 		return nil //nolint:nilerr // unknown is not zero
 	}

@@ -18,7 +18,7 @@ func (c completion) read(d document) meaning {
 	}
 	m.token = &token{id: noID}
 	if id := d.get(native + "tokens.0"); id.Exists() {
-		m.token = &token{id: int32(id.Int()), ordinal: int32(d.get(native + "tokens_predicted").Int())} //nolint:gosec // the server's are 32 bits
+		m.token = &token{id: int32(id.Int()), ordinal: int32(d.get(native + "tokens_predicted").Int())}
 	}
 	return m
 }

@@ -170,7 +170,7 @@ func (p *passage) last() step {
 
 func (p *passage) add(text string, t *token) {
 	p.text = append(p.text, text...)
-	next := step{end: int32(len(p.text)), tokens: p.last().tokens + 1, id: noID} //nolint:gosec // MaxKept bounds it
+	next := step{end: int32(len(p.text)), tokens: p.last().tokens + 1, id: noID}
 	if t != nil && t.id != noID {
 		next.tokens, next.id = t.ordinal, t.id
 		at, _ := p.find(t.ordinal) // tokens without text may have been drawn again, otherwise
