@@ -94,13 +94,17 @@ func (s *supervisor) sampleTaker() func(context.Context) reading {
 
 func (s *supervisor) sampleOf(askNVML, readHost bool) func(context.Context) reading {
 	gpus, last := s.GPUs, s.sampler.latest
+	known := last.Names
+	if readHost { // which is often enough for names too
+		known = nil
+	}
 	return func(ctx context.Context) reading {
 		r := reading{memwatch.Sample{At: time.Now(), Host: last.Host}, last.nvmlErr}
 		if askNVML {
 			ctx, cancel := context.WithTimeout(ctx, nvmlDeadline)
 			defer cancel()
 			answer, err := gpus.Sample(ctx)
-			r.Cards, r.Names, r.nvmlErr = answer.Cards, processNames(answer.Cards), err
+			r.Cards, r.Names, r.nvmlErr = answer.Cards, processNames(answer.Cards, known), err
 		}
 		if readHost {
 			r.Host = nil
@@ -112,12 +116,14 @@ func (s *supervisor) sampleOf(askNVML, readHost bool) func(context.Context) read
 	}
 }
 
-// processNames looks up the cards' users. In a container NVML's PIDs may be the host's, and then finds none.
-func processNames(cards []gpu.Card) map[int]string {
+// processNames looks up the cards' users that are not known. In a container NVML's PIDs may be the host's, and then finds none.
+func processNames(cards []gpu.Card, known map[int]string) map[int]string {
 	names := map[int]string{}
 	for _, card := range cards {
 		for _, p := range card.Processes {
-			if proc, err := procfs.NewProc(p.PID); err == nil {
+			if name, found := known[p.PID]; found {
+				names[p.PID] = name
+			} else if proc, err := procfs.NewProc(p.PID); err == nil {
 				name, _ := proc.Comm()
 				names[p.PID] = strings.Map(printable, name) // a process chooses its own name
 			}
@@ -151,7 +157,8 @@ func (s *supervisor) observe(fresh reading) {
 		Owns: server.Owns, Log: &log, Anonymous: server.Anonymous(),
 	}
 	s.learnSpeed(&log)
-	if server.Dying() { // it may have given up its memory by the time of the sample
+	// It may have given up its cards by the time of the sample. The kernel takes its RAM first.
+	if seen.Anonymous == 0 && server.Dying() {
 		return
 	}
 	server.memory.Observe(fresh.Sample, seen, s.intent.Settings.Policy)

@@ -33,12 +33,13 @@ type Config struct {
 // Process is a server, from its start until after its exit.
 type Process struct {
 	pid       int
-	started   chan struct{} // closed once pid is set
-	exited    chan struct{}
+	started   chan struct{}  // closed once pid is set
+	ended     chan struct{}  // closed at its exit
+	exited    chan struct{}  // closed once its output has been read too
 	exit      diagnosis.Exit // valid once exited is closed
 	listening chan struct{}
 	readers   sync.WaitGroup
-	paced     atomic.Bool // the readers take the log in batches
+	ready     atomic.Bool // clients can reach it
 
 	mu      sync.Mutex
 	log     logparse.Summary
@@ -49,7 +50,10 @@ type Process struct {
 // Start runs the server in a process group of its own, so that a terminal's Ctrl-C reaches only the warden.
 // The kernel kills that group when the warden dies, however it dies.
 func Start(c Config) (*Process, error) {
-	p := &Process{started: make(chan struct{}), exited: make(chan struct{}), listening: make(chan struct{}, 1)}
+	p := &Process{
+		started: make(chan struct{}), ended: make(chan struct{}), exited: make(chan struct{}),
+		listening: make(chan struct{}, 1),
+	}
 	started := make(chan error)
 	go func() {
 		// The parent-death signal follows the thread that forked, so that thread stays ours until the end.

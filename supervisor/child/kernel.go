@@ -17,23 +17,16 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// blockingPipe is os.Pipe outside Go's poller, which would wake for every write whether or not anyone is reading.
-func blockingPipe() (r, w *os.File, err error) {
-	var ends [2]int
-	if err := unix.Pipe2(ends[:], unix.O_CLOEXEC); err != nil {
-		return nil, nil, fmt.Errorf("create a pipe: %w", err)
-	}
-	return os.NewFile(uintptr(ends[0]), "|0"), os.NewFile(uintptr(ends[1]), "|1"), nil
-}
-
 // A lifeline is a pipe that nobody writes to. The server's group inherits the reading end, set up so that the
 // kernel sends the group SIGKILL when the warden's end closes. The parent-death signal reaches only the direct
 // child, which is not enough when that is a wrapper script.
 type lifeline struct{ held, ours *os.File }
 
 func newLifeline() (l lifeline, err error) {
-	l.held, l.ours, err = blockingPipe()
-	return l, err
+	if l.held, l.ours, err = os.Pipe(); err != nil {
+		return l, fmt.Errorf("create a pipe: %w", err)
+	}
+	return l, nil
 }
 
 // tie arms the lifeline. Where a sandbox refuses that, the parent-death signal remains.

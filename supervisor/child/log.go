@@ -6,7 +6,6 @@ import (
 	"io"
 	"os"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"llama-warden/logparse"
@@ -14,16 +13,15 @@ import (
 
 const (
 	// A serving server writes a dozen lines for each request. Waking for each would cost more than forwarding the
-	// request does, so the reader rests this long whenever it has found less than a busy pipe's worth.
+	// request does, so its lines are left to gather for this long.
 	readerRest = 10 * time.Millisecond
-	busyPipe   = 4 << 10
 	// outputGrace bounds the wait for a pipe that a descendant outside the process group keeps open.
 	outputGrace = time.Second
 )
 
 // read returns a pipe for the server to write to. Each line is folded into the summary and passed on.
 func (p *Process) read(to io.Writer, quiet bool, redactor *strings.Replacer) (*os.File, error) {
-	r, w, err := blockingPipe()
+	r, w, err := newLogPipe(p.rest)
 	if err != nil {
 		return nil, err
 	}
@@ -31,8 +29,8 @@ func (p *Process) read(to io.Writer, quiet bool, redactor *strings.Replacer) (*o
 	p.readers.Go(func() {
 		defer r.Close()
 		// A pipe has no errors to report, and Config promises writers that have none.
-		_ = logparse.Lines(&pacedReader{from: r, paced: &p.paced}, func(piece []byte, whole bool) {
-			if !p.paced.Load() {
+		_ = logparse.Lines(r, func(piece []byte, whole bool) {
+			if !p.ready.Load() {
 				piece = []byte(redactor.Replace(string(piece)))
 			}
 			p.record(piece, whole)
@@ -61,24 +59,20 @@ func (t *tagger) Write(piece []byte) (int, error) {
 	return len(piece), err
 }
 
-type pacedReader struct {
-	from  io.Reader
-	paced *atomic.Bool
-	rest  bool
-}
-
-func (r *pacedReader) Read(buffer []byte) (int, error) {
-	if r.rest && r.paced.Load() {
-		time.Sleep(readerRest)
+// rest is over at once while the server starts or after it has exited, when somebody waits for each line.
+func (p *Process) rest() {
+	if p.ready.Load() {
+		select {
+		case <-time.After(readerRest):
+		case <-p.ended:
+		}
 	}
-	n, err := r.from.Read(buffer)
-	r.rest = n < busyPipe
-	return n, err
 }
 
 // finishReading waits for the last lines of a server that has exited.
 func (p *Process) finishReading() {
-	p.paced.Store(false)
+	p.ready.Store(false)
+	close(p.ended)
 	done := make(chan struct{})
 	go func() {
 		p.readers.Wait()
@@ -121,7 +115,7 @@ func (p *Process) MarkReady() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.log.MarkReady()
-	p.paced.Store(true)
+	p.ready.Store(true)
 }
 
 // Log is what the server's output has said so far.
