@@ -1,8 +1,10 @@
 package gateway
 
 import (
+	"context"
 	"io"
 	"maps"
+	"net"
 	"net/http"
 	"sync/atomic"
 	"time"
@@ -13,11 +15,34 @@ import (
 type client struct {
 	w       http.ResponseWriter
 	control *http.ResponseController
+	peer    peer
 	body    io.Reader
 	waiting *atomic.Bool // set while the peer is what the exchange waits for
 
 	received int // since the read deadline was set
 	status   int // 0 until the head is written
+
+	chunked bool // the answer is a stream, which net/http will frame in chunks
+	flushed bool // so net/http holds back nothing that a chunk could overtake
+	chunk   []byte
+}
+
+// A peer is a client's connection, which its requests find in their context.
+type peer struct {
+	conn net.Conn
+	lose context.CancelFunc
+}
+
+type peerKey struct{}
+
+func withPeer(ctx context.Context, conn net.Conn) context.Context {
+	ctx, cancel := context.WithCancel(ctx)
+	return context.WithValue(ctx, peerKey{}, peer{conn, cancel})
+}
+
+func newClient(w http.ResponseWriter, r *http.Request, waiting *atomic.Bool) client {
+	from, _ := r.Context().Value(peerKey{}).(peer)
+	return client{w: w, control: http.NewResponseController(w), peer: from, body: r.Body, waiting: waiting}
 }
 
 func (c *client) Read(p []byte) (int, error) {
@@ -32,15 +57,28 @@ func (c *client) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// Write sends p at once. net/http cancels the request's context if that fails.
+// Write sends p at once. The request's context ends if that fails.
 func (c *client) Write(p []byte) (int, error) {
 	c.waiting.Store(true)
 	defer c.waiting.Store(false)
+	if c.chunked && c.flushed && 0 < len(p) && len(p) <= smallBody {
+		return c.writeChunk(p)
+	}
 	n, err := c.w.Write(p)
 	if err != nil {
 		return n, err
 	}
+	c.flushed = true
 	return n, c.control.Flush()
+}
+
+func (c *client) writeChunk(p []byte) (int, error) {
+	c.chunk = appendChunk(c.chunk[:0], p)
+	if _, err := c.peer.conn.Write(c.chunk); err != nil {
+		c.peer.lose()
+		return 0, err
+	}
+	return len(p), nil
 }
 
 // flush sends a head whose body may be long in coming.

@@ -42,7 +42,7 @@ func (g *Gateway) newExchange(w http.ResponseWriter, r *http.Request) *exchange 
 		x.route.kind = tunnel
 	}
 	x.ticket.kind, x.ticket.keyless = x.route.kind, !f.accepts(r.Header)
-	x.client = client{w: w, control: http.NewResponseController(w), body: r.Body, waiting: &x.ticket.onClient}
+	x.client = newClient(w, r, &x.ticket.onClient)
 	return x
 }
 

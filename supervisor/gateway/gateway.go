@@ -126,6 +126,7 @@ func New(c Config) *Gateway {
 	}
 	g.server = http.Server{
 		Handler:                      http.HandlerFunc(g.handle),
+		ConnContext:                  withPeer,
 		ReadTimeout:                  sendTimeout, // client moves it on as a body arrives
 		IdleTimeout:                  clientIdle,
 		MaxHeaderBytes:               maxHeader,

@@ -23,9 +23,12 @@ type duplex interface {
 // process that was idle it wakes its monitor thread to watch. A proxy is idle
 // between any two tokens, so that wake-up costs more than the proxying. Sockets
 // never block, which makes raw calls safe. Waiting is still the runtime's job.
+//
+// It takes one reader and one writer at a time.
 type socket struct {
 	duplex
-	raw syscall.RawConn
+	raw     syscall.RawConn
+	in, out transfer
 
 	// writeTimeout, unless zero, is how long a write waits for the peer to read.
 	writeTimeout time.Duration
@@ -34,9 +37,12 @@ type socket struct {
 	closed    func()
 }
 
-func newSocket(s duplex, writeTimeout time.Duration) (*socket, error) {
-	raw, err := s.SyscallConn()
-	return &socket{duplex: s, raw: raw, writeTimeout: writeTimeout}, err
+func newSocket(d duplex, writeTimeout time.Duration) (*socket, error) {
+	raw, err := d.SyscallConn()
+	s := &socket{duplex: d, raw: raw, writeTimeout: writeTimeout}
+	s.in.prepare(syscall.SYS_READ)
+	s.out.prepare(syscall.SYS_WRITE)
+	return s, err
 }
 
 func (s *socket) Close() error {
@@ -47,12 +53,9 @@ func (s *socket) Close() error {
 }
 
 func (s *socket) Read(p []byte) (int, error) {
-	var n int
-	var errno syscall.Errno
-	err := s.raw.Read(func(fd uintptr) bool {
-		n, errno = transfer(syscall.SYS_READ, fd, p)
-		return errno != syscall.EAGAIN
-	})
+	s.in.data = p
+	err := s.raw.Read(s.in.try)
+	n, errno := s.in.result()
 	switch {
 	case err != nil:
 		return 0, err
@@ -68,11 +71,9 @@ func (s *socket) Read(p []byte) (int, error) {
 }
 
 func (s *socket) Write(p []byte) (int, error) {
-	var n int
-	err := s.raw.Write(func(fd uintptr) bool {
-		n, _ = transfer(syscall.SYS_WRITE, fd, p)
-		return true
-	})
+	s.out.data = p
+	err := s.raw.Write(s.out.try)
+	n, _ := s.out.result()
 	if err != nil || n == len(p) {
 		return n, err
 	}
@@ -85,14 +86,26 @@ func (s *socket) Write(p []byte) (int, error) {
 	return n + rest, err
 }
 
-func transfer(call, fd uintptr, p []byte) (int, syscall.Errno) {
-	for {
-		n, _, errno := syscall.RawSyscall(call, fd, uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p)))
-		if errno == 0 {
-			return int(n), 0
+// A transfer is a read or a write that is set up once, so that a token allocates nothing.
+type transfer struct {
+	data  []byte
+	try   func(fd uintptr) (done bool)
+	n     int
+	errno syscall.Errno
+}
+
+// prepare makes a read wait until there is data. A write never waits.
+func (t *transfer) prepare(call uintptr) {
+	t.try = func(fd uintptr) bool {
+		for t.errno = syscall.EINTR; t.errno == syscall.EINTR; {
+			n, _, errno := syscall.RawSyscall(call, fd, uintptr(unsafe.Pointer(unsafe.SliceData(t.data))), uintptr(len(t.data)))
+			t.n, t.errno = max(int(n), 0), errno
 		}
-		if errno != syscall.EINTR {
-			return 0, errno
-		}
+		return t.errno != syscall.EAGAIN || call == syscall.SYS_WRITE
 	}
+}
+
+func (t *transfer) result() (n int, errno syscall.Errno) {
+	n, t.n, t.data = t.n, 0, nil
+	return n, t.errno
 }

@@ -23,6 +23,7 @@ func (x *exchange) relayEvents(r *reply) error {
 	if !x.streaming {
 		x.streaming = true
 		x.client.writeHead(r, x.request.Close)
+		x.client.chunked = x.request.ProtoAtLeast(1, 1) && r.ContentLength < 0
 		if r.conn.in.Buffered() == 0 {
 			x.client.flush()
 		}
@@ -48,7 +49,7 @@ func (x *exchange) beginOutput() {
 // an error event can follow wherever the stream breaks.
 func (x *exchange) copyEvents(r *reply, pass func(events []byte) ([]byte, error)) error {
 	var splitter eventSplitter
-	scanner := bufio.NewScanner(r.Body)
+	scanner := bufio.NewScanner(r.stream())
 	scanner.Buffer(nil, maxEvent)
 	scanner.Split(splitter.split)
 	var (
@@ -140,6 +141,10 @@ type eventSplitter struct {
 }
 
 func (s *eventSplitter) split(data []byte, atEOF bool) (advance int, events []byte, err error) {
+	if bytes.HasSuffix(data, eventEnd) {
+		s.searched = 0
+		return len(data), data, nil
+	}
 	if at := bytes.LastIndex(data[s.searched:], eventEnd); at >= 0 {
 		advance, s.searched = s.searched+at+len(eventEnd), 0
 		return advance, data[:advance], nil

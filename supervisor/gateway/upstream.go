@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"io"
 	"net/http"
 	"sync"
 	"time"
@@ -114,6 +115,14 @@ func (u *upstream) send(ctx context.Context, req *http.Request, fresh bool) (*re
 	bodyRead := req.ContentLength == 0 || req.Method == http.MethodPost && r.StatusCode == http.StatusOK
 	r.reusable = written && bodyRead && !r.Close && r.ContentLength >= 0
 	return r, nil
+}
+
+// stream is the body, for one that is read to the end of the connection.
+func (r *reply) stream() io.Reader {
+	if len(r.TransferEncoding) > 0 {
+		return &chunkReader{from: r.conn.in}
+	}
+	return r.Body
 }
 
 // finish gives the connection back; whole says that the body was read to its

@@ -9,6 +9,7 @@ package resume
 
 import (
 	"cmp"
+	"math"
 	"slices"
 	"time"
 )
@@ -16,9 +17,12 @@ import (
 const (
 	// MaxKept bounds a transcript. It is about half a million tokens.
 	MaxKept = 8 << 20
-	// maxUnread is how many bytes of events are gathered and then read in one go, which is cheaper than one by one.
-	maxUnread = 32 << 10
-	stepSize  = 12
+	// maxUnread is about twenty thousand tokens of a chat. Beyond it the backlog is read, so many runs at a time that
+	// the code stays warm, and so few that no other stream is kept waiting.
+	maxUnread, readAtOnce = 256 << 10, 128
+	// A longer run is not worth copying.
+	maxRun   = 1 << 20
+	stepSize = 12
 )
 
 // Transcript is what a client has received of one streamed answer.
@@ -28,7 +32,7 @@ type Transcript struct {
 
 	endpoint string
 	codec    codec
-	unread   []byte
+	unread   backlog
 	size     int
 
 	choices map[int]*choice
@@ -47,12 +51,14 @@ func New(endpoint string) *Transcript {
 
 // Record adds whole events that the client has been sent.
 func (t *Transcript) Record(events []byte) {
-	if len(t.unread)+len(events) <= maxUnread {
-		t.unread = append(t.unread, events...)
+	if len(events) > maxRun {
+		t.catchUp()
+		t.read(events)
 		return
 	}
-	t.catchUp()
-	t.read(events)
+	if t.unread.push(events); t.unread.size() > maxUnread {
+		t.readBacklog(readAtOnce)
+	}
 }
 
 // Overflowed reports whether the answer outgrew MaxKept, after which it cannot be continued.
@@ -75,9 +81,12 @@ func (t *Transcript) Tokens() int {
 	return longest
 }
 
-func (t *Transcript) catchUp() {
-	t.read(t.unread)
-	t.unread = t.unread[:0]
+func (t *Transcript) catchUp() { t.readBacklog(math.MaxInt) }
+
+func (t *Transcript) readBacklog(runs int) {
+	for ; runs > 0 && t.unread.size() > 0; runs-- {
+		t.read(t.unread.pop())
+	}
 }
 
 func (t *Transcript) read(events []byte) {
