@@ -63,7 +63,8 @@ type Estimator struct {
 	projector   *gguf.File
 	encoders    []*model.Encoder
 	calibration *calibration
-	sketches    *sketches
+	memory      *sketches
+	sketches    *sketches // its memory, if it only sketches
 }
 
 // New prepares to estimate launch, and variations of its Spec.

@@ -269,10 +269,7 @@ func (r *run) strays(op ggml.Op, tokens int64) bool {
 	}
 	question := strayQuestion{r.outline(1), op}
 	question.total, question.microBatch = 0, 0
-	if _, known := r.tally.sketches.strays[question]; !known {
-		r.tally.sketches.strays[question] = r.replayStrays(op, tokens)
-	}
-	return r.tally.sketches.strays[question]
+	return r.tally.sketches.strays.ask(question, func() bool { return r.replayStrays(op, tokens) })
 }
 
 func (r *run) replayStrays(op ggml.Op, tokens int64) bool {

@@ -1,8 +1,9 @@
 package estimator
 
 import (
+	"cmp"
 	"encoding/binary"
-	"maps"
+	"sync"
 
 	"llama-warden/estimator/ggml"
 	"llama-warden/estimator/model"
@@ -10,33 +11,55 @@ import (
 	"llama-warden/llama/gguf"
 )
 
-// Sketching returns an estimator for searches. Its weights and caches are exact, but it replays only one block of each
-// class, and remembers the result, so its compute buffers and pools may be a little off. It must always be given the
-// same devices, and is not safe for concurrent use. One that is made from another starts with what that remembers.
+// Remembering returns an estimator whose sketches remember their graphs for each other, for as long as it lives. It
+// must always be given the same devices.
+func (e *Estimator) Remembering() *Estimator {
+	remembering := *e
+	remembering.memory = cmp.Or(e.memory, new(sketches))
+	return &remembering
+}
+
+// Sketching returns a Remembering estimator for searches. Its weights and caches are exact, but it replays only one
+// block of each class, so its compute buffers and pools may be a little off.
 func (e *Estimator) Sketching() *Estimator {
-	sketching := *e
-	if sketching.sketches = newSketches(); e.sketches != nil {
-		sketching.sketches = &sketches{maps.Clone(e.sketches.charges), maps.Clone(e.sketches.strays)}
-	}
-	return &sketching
+	sketching := e.Remembering()
+	sketching.sketches = sketching.memory
+	return sketching
 }
 
 // sketches are the results of the graphs that have been replayed.
 type sketches struct {
-	charges map[outline]graphCharge
-	strays  map[strayQuestion]bool
+	charges memo[outline, graphCharge]
+	strays  memo[strayQuestion, bool]
+	work    memo[workQuestion, batchWork]
 }
 
-func newSketches() *sketches {
-	return &sketches{map[outline]graphCharge{}, map[strayQuestion]bool{}}
+// A memo remembers a pure function. It is safe for concurrent use.
+type memo[Question comparable, Answer any] struct {
+	mu      sync.Mutex
+	answers map[Question]func() Answer
+}
+
+func (m *memo[Question, Answer]) ask(q Question, workOut func() Answer) Answer {
+	m.mu.Lock()
+	answer := m.answers[q]
+	if answer == nil {
+		if m.answers == nil {
+			m.answers = map[Question]func() Answer{}
+		}
+		answer = sync.OnceValue(workOut)
+		m.answers[q] = answer
+	}
+	m.mu.Unlock()
+	return answer()
 }
 
 // An outline is what a search varies of a run's graphs.
 type outline struct {
 	model                      *model.Model
 	classes                    string // each block that stands for one, and its places
-	total, slots, microBatch   int64
-	outputs                    int64
+	total, slots, streams      int64
+	microBatch, outputs        int64
 	typeK, typeV               gguf.Type
 	flash, fusedDelta, predict bool
 	pipelined, pinned          bool
@@ -48,13 +71,20 @@ type strayQuestion struct {
 	op ggml.Op
 }
 
+type workQuestion struct {
+	outline
+	batch           model.Batch
+	multiples       string
+	full, inWindows int64 // cells that are read
+}
+
 func (r *run) outline(outputs int64) outline {
 	classes := []byte{byte(r.Layers[r.Blocks()])}
 	for _, class := range r.classes {
-		classes = append(binary.AppendUvarint(classes, uint64(class.Block)), byte(r.Layers[class.Block]), byte(min(class.HostBytes, 1)))
+		classes = append(binary.AppendUvarint(classes, uint64(class.Block)), byte(r.Layers[class.Block]), byte(class.Strays))
 	}
 	return outline{
-		r.Model, string(classes), r.Total, r.Slots, r.MicroBatch, outputs, r.TypeK, r.TypeV,
+		r.Model, string(classes), r.Total, r.Slots, r.Streams, r.MicroBatch, outputs, r.TypeK, r.TypeV,
 		r.Flash, r.FusedDelta, r.Predict, r.scheduler().Pipelined, r.Pinned, len(r.accounts),
 	}
 }
@@ -68,18 +98,18 @@ type graphCharge struct {
 // chargeSketch is chargeGraphs from memory.
 func (r *run) chargeSketch(outputs int64, main bool) {
 	key, host := r.outline(outputs), &r.tally.summary.Host
-	charge, known := r.tally.sketches.charges[key]
-	if !known {
+	charge := r.tally.sketches.charges.ask(key, func() graphCharge {
 		alone, before := *r, host.Compute
-		charge.accounts, alone.accounts = make([]account, len(r.accounts)), nil
+		charge := graphCharge{accounts: make([]account, len(r.accounts))}
+		alone.accounts = nil
 		for i, a := range r.accounts {
 			charge.accounts[i].Device, charge.accounts[i].card = a.Device, a.card
 			alone.accounts = append(alone.accounts, &charge.accounts[i])
 		}
 		alone.chargeGraphs(outputs, main)
 		charge.host, host.Compute = host.Compute-before, before
-		r.tally.sketches.charges[key] = charge
-	}
+		return charge
+	})
 	host.Compute += charge.host
 	r.tally.pipelined = r.tally.pipelined || key.pipelined
 	for i, a := range r.accounts {

@@ -12,6 +12,8 @@ const (
 	unifiedMemoryVariable = "GGML_CUDA_ENABLE_UNIFIED_MEMORY"
 )
 
+const argumentPrefix, negatedPrefix = "LLAMA_ARG_", "LLAMA_ARG_NO_"
+
 // LookupEnv returns the value that a child started with env would see.
 func LookupEnv(env []string, name string) (string, bool) {
 	for _, variable := range slices.Backward(env) {
@@ -59,7 +61,7 @@ func (e *helpEntry) twoWay() bool {
 
 // negatedEnv is the variable whose mere presence turns a two-way flag off.
 func (e *helpEntry) negatedEnv() string {
-	return strings.Replace(e.env, "LLAMA_ARG_", "LLAMA_ARG_NO_", 1)
+	return strings.Replace(e.env, argumentPrefix, negatedPrefix, 1)
 }
 
 // envSettings returns what the server takes from its environment.
@@ -70,9 +72,20 @@ func (b Build) envSettings(env []string) ([]setting, error) {
 	if len(env) == 0 {
 		return nil, nil
 	}
+	named := map[string]bool{}
+	for _, variable := range env {
+		name, _, _ := strings.Cut(variable, "=")
+		named[name], named[strings.Replace(name, negatedPrefix, argumentPrefix, 1)] = true, true
+	}
 	var settings []setting
 	for _, o := range slices.Concat(options, b.unknown) {
+		if b.help == nil && !named[o.env] {
+			continue
+		}
 		for _, entry := range b.entries(o) {
+			if !named[entry.env] {
+				continue
+			}
 			value, found := LookupEnv(env, entry.env)
 			if _, negated := LookupEnv(env, entry.negatedEnv()); negated && entry.twoWay() {
 				value, found = "off", true

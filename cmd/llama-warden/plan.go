@@ -115,6 +115,9 @@ func decide(ctx context.Context, inputs preflight.Inputs, stateDir string) (deci
 	if err != nil {
 		return decision, err
 	}
+	if facts.Estimator != nil { // the alternatives cross the same ground
+		facts.Estimator = facts.Estimator.Remembering()
+	}
 	record, _ := store.For(stateDir, inputs.Launch, facts.Files, facts.Machine.Devices).Load() // a launch would go on without it too
 	decision.At = time.Now()
 	facts.Lessons, decision.Lessons = record.InForce(decision.At), record.Describe(decision.At)

@@ -20,7 +20,9 @@ type Shape [4]int64
 // Dims makes a Shape whose remaining dimensions are 1.
 func Dims(lengths ...int64) Shape {
 	s := Shape{1, 1, 1, 1}
-	copy(s[:], lengths)
+	for i, length := range lengths { // a copy would be a call
+		s[i] = length
+	}
 	return s
 }
 

@@ -21,14 +21,15 @@ type cacheInputs struct {
 }
 
 func (t *tracer) cacheInputs() *cacheInputs {
-	in, cells := &t.full, t.cells
+	cells, inWindow := t.CellsRead(t.batch)
+	in := &t.full
 	if t.block.slides {
-		in, cells = &t.sliding, t.windowCells
+		in, cells = &t.sliding, inWindow
 	}
 	if in.mask != nil {
 		return in
 	}
-	in.cells, in.streams = min(cells, ggml.Pad(t.batch.Depth, CellPadding)), min(t.Streams, t.batch.Sequences)
+	in.cells, in.streams = cells, min(t.Streams, t.batch.Sequences)
 	if t.arch.has(encoder) {
 		in.cells, in.streams = t.tokens, 1
 	}

@@ -89,3 +89,9 @@ func (c *Context) LargestSum() int64 {
 	}
 	return c.width * c.MicroBatch
 }
+
+// CellsRead is how many cells of a stream the batch attends to, in the full cache and in a sliding one.
+func (c *Context) CellsRead(b Batch) (full, sliding int64) {
+	depth := ggml.Pad(b.Depth, CellPadding)
+	return min(c.cells, depth), min(c.windowCells, depth)
+}

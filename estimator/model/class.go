@@ -8,7 +8,8 @@ import (
 
 // A Class is the blocks that do the same operations in the same places, though their weights may differ in type.
 type Class struct {
-	Block int // stands for them: the one with most on the host
+	Block  int // stands for them: the one with most on the host
+	Strays int // weights of each that are not where the block is
 	ggml.Multiple
 }
 
@@ -16,11 +17,11 @@ type Class struct {
 // however many blocks there are. The last block, which sees fewer tokens, is a class of its own.
 func (c *Context) Classes() []Class {
 	if c.Predict {
-		return []Class{{c.trunk, ggml.Multiple{Count: 1, HostBytes: 1, DeviceBytes: 1}}}
+		return []Class{{Block: c.trunk, Multiple: ggml.Multiple{Count: 1, HostBytes: 1, DeviceBytes: 1}}}
 	}
 	type size struct {
 		host, device float64
-		strays       int // weights that are not where the block is
+		strays       int
 	}
 	sizes := make([]size, c.trunk)
 	for i, w := range c.Weights {
@@ -42,10 +43,10 @@ func (c *Context) Classes() []Class {
 	for i, s := range sizes {
 		at := slices.IndexFunc(classes, func(class Class) bool {
 			j := class.Block
-			return i < c.trunk-1 && c.blocks[j].form == c.blocks[i].form && c.Layers[j] == c.Layers[i] && sizes[j].strays == s.strays
+			return i < c.trunk-1 && c.blocks[j].form == c.blocks[i].form && c.Layers[j] == c.Layers[i] && class.Strays == s.strays
 		})
 		if at < 0 {
-			at, classes = len(classes), append(classes, Class{Block: i})
+			at, classes = len(classes), append(classes, Class{Block: i, Strays: s.strays})
 		}
 		class := &classes[at]
 		class.Count, class.HostBytes, class.DeviceBytes = class.Count+1, class.HostBytes+s.host, class.DeviceBytes+s.device

@@ -97,7 +97,7 @@ func (t *tracer) route(x *ggml.Tensor) (chosen, shares *ggml.Tensor) {
 
 func (t *tracer) expert(name string, x, chosen *ggml.Tensor) *ggml.Tensor {
 	g, p := t.g, t.parts[name]
-	if !t.parts.has(name) {
+	if p == nil || p.weight == nil {
 		return x
 	}
 	y := g.MulMatID(t.tensor(p.weight), x, chosen)

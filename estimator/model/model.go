@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 
 	"llama-warden/llama"
 	"llama-warden/llama/gguf"
@@ -30,6 +31,7 @@ type Model struct {
 	build  llama.Build
 	arch   architecture
 	meta   gguf.Metadata
+	own    gguf.Metadata // the architecture's, without its name
 	global parts
 	blocks []block
 	trunk  int // blocks that every token passes; any others predict further tokens
@@ -90,6 +92,12 @@ type stateShape struct {
 func Load(file *gguf.File, adapters []*gguf.File, overrides []llama.KVOverride, build llama.Build) *Model {
 	m := &Model{build: build, meta: overridden(file.Metadata, overrides)}
 	m.Architecture = m.meta.Text("general.architecture")
+	m.own = gguf.Metadata{}
+	for key, value := range m.meta {
+		if key, found := strings.CutPrefix(key, m.Architecture+"."); found {
+			m.own[key] = value
+		}
+	}
 	m.arch, m.Known = architectures[m.Architecture]
 	if !m.Known && m.number("attention.causal", 1) == 0 {
 		m.arch.traits = encoder | headless
@@ -146,14 +154,14 @@ func overridden(meta gguf.Metadata, overrides []llama.KVOverride) gguf.Metadata 
 	return meta
 }
 
-func (m *Model) value(key string) gguf.Value { return m.meta[m.Architecture+"."+key] }
+func (m *Model) value(key string) gguf.Value { return m.own[key] }
 
 func (m *Model) has(key string) bool { return len(m.value(key).Numbers) > 0 }
 
 func (m *Model) number(key string, fallback int64) int64 { return m.numberAt(key, 0, fallback) }
 
 func (m *Model) numberAt(key string, block int, fallback int64) int64 {
-	return min(max(m.meta.At(m.Architecture+"."+key, block, fallback), 0), maxNumber)
+	return min(max(m.own.At(key, block, fallback), 0), maxNumber)
 }
 
 // loadWindow decides which blocks attend to a sliding window or a chunk. Both are cached alike.

@@ -34,14 +34,17 @@ type adapter struct{ a, b *Weight }
 // parts is keyed by the middle of a tensor's name: "attn_q" for "blk.7.attn_q.bias".
 type parts map[string]*part
 
-func (p parts) has(name string) bool { return p[name] != nil && p[name].weight != nil }
+func (p parts) has(name string) bool {
+	found := p[name]
+	return found != nil && found.weight != nil
+}
 
 // shape is that of a part's weight, or zeros.
 func (p parts) shape(name string) [4]int64 {
-	if !p.has(name) {
-		return [4]int64{}
+	if found := p[name]; found != nil && found.weight != nil {
+		return found.weight.Shape
 	}
-	return p[name].weight.Shape
+	return [4]int64{}
 }
 
 func (p parts) add(name string, w *Weight) {

@@ -24,7 +24,7 @@ func (k *sketch) withoutFootprints() *sketch {
 // forked is s with a copy of its memories, so that it can work beside the original.
 func (s solver) forked() solver {
 	s.estimates = maps.Clone(s.estimates)
-	s.sketch = &sketch{s.sketch.Sketching(), maps.Clone(s.sketch.footprints), maps.Clone(s.sketch.speeds)}
+	s.sketch = &sketch{s.sketch.Estimator, maps.Clone(s.sketch.footprints), maps.Clone(s.sketch.speeds)}
 	return s
 }
 

@@ -16,8 +16,9 @@ type Value struct {
 func (m Metadata) Text(key string) string { return m[key].Text }
 
 // Int returns the number at key, or fallback if there is no single number.
-func (m Metadata) Int(key string, fallback int64) int64 {
-	v := m[key]
+func (m Metadata) Int(key string, fallback int64) int64 { return m[key].single(fallback) }
+
+func (v Value) single(fallback int64) int64 {
 	if v.Array || len(v.Numbers) == 0 {
 		return fallback
 	}
@@ -26,8 +27,9 @@ func (m Metadata) Int(key string, fallback int64) int64 {
 
 // At returns element i of the array at key. A single number stands for every element.
 func (m Metadata) At(key string, i int, fallback int64) int64 {
-	if v := m[key]; v.Array && i < len(v.Numbers) {
+	v := m[key]
+	if v.Array && i < len(v.Numbers) {
 		return int64(v.Numbers[i])
 	}
-	return m.Int(key, fallback)
+	return v.single(fallback)
 }
