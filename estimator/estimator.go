@@ -120,10 +120,10 @@ func (e *Estimator) Scratch(spec llama.Spec, devices []Device, depth int) []byte
 	return pools
 }
 
-// HostFloor is Footprint.Host less its compute buffer. It replays no graph, so it costs a small part of an Estimate.
-func (e *Estimator) HostFloor(spec llama.Spec, devices []Device) HostUsage {
+// Floor is an Estimate less its compute buffers and pools. It replays no graph, so it costs a small part of one.
+func (e *Estimator) Floor(spec llama.Spec, devices []Device) Footprint {
 	t := e.tally(spec, devices, options{noGraphs: true})
-	return e.calibration.apply(t.footprint(), spec, t.doubted).Host
+	return e.calibration.apply(t.footprint(), spec, t.doubted)
 }
 
 // options vary a tally in ways that a Spec cannot.

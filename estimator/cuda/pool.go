@@ -83,7 +83,8 @@ func (p *Pool) Run(c *Card, t *ggml.Tensor) {
 		op.cuBLAS = true
 	}
 	if !slices.Contains(p.operations, op) {
-		p.operations = append(p.operations, op)
+		const usual = 32
+		p.operations = append(slices.Grow(p.operations, max(usual-len(p.operations), 0)), op)
 	}
 }
 

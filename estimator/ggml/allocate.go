@@ -23,19 +23,6 @@ func (b Buffers) At(p Place) int64 { return b[p-Host] }
 // Reserve returns the compute buffers that g needs, once Assign has placed it. It follows ggml_gallocr.
 func (s Scheduler) Reserve(g *Graph) Buffers {
 	s.split(g)
-	for _, step := range g.steps {
-		if step.from != nil {
-			step.from.readers++
-			continue
-		}
-		if step.tensor.base != nil {
-			step.tensor.base.views++
-		}
-		for _, source := range step.tensor.operands() {
-			source.readers++
-		}
-	}
-
 	a := allocator{s.Devices, make([]arena, len(s.Devices)+1)}
 	for i := range a.arenas {
 		a.arenas[i] = newArena()
@@ -46,12 +33,14 @@ func (s Scheduler) Reserve(g *Graph) Buffers {
 	for _, t := range g.leaves {
 		a.allocate(t)
 	}
-	for _, step := range g.steps {
-		if step.from != nil {
-			a.release(step.from)
+	crossings := g.crossings
+	for i, t := range g.nodes {
+		for ; len(crossings) > 0 && crossings[0].before == i; crossings = crossings[1:] {
+			a.release(crossings[0].from)
+			a.allocate(crossings[0].to)
 		}
-		a.allocate(step.tensor)
-		for _, source := range step.tensor.operands() {
+		a.allocate(t)
+		for _, source := range t.operands() {
 			a.release(source)
 		}
 	}
@@ -68,14 +57,14 @@ type allocator struct {
 	arenas  []arena // the host's first
 }
 
-func (a allocator) size(t *Tensor) int64 {
+func (a *allocator) size(t *Tensor) int64 {
 	if t.place == Host {
 		return Pad(t.Bytes(), hostAlignment)
 	}
 	return Pad(a.devices[t.place].Size(t), DeviceAlignment)
 }
 
-func (a allocator) allocate(t *Tensor) {
+func (a *allocator) allocate(t *Tensor) {
 	if t.resident || t.base != nil {
 		return
 	}
@@ -94,7 +83,7 @@ func (a allocator) allocate(t *Tensor) {
 }
 
 // release counts one reader of t as done, and frees memory that nothing will read again.
-func (a allocator) release(t *Tensor) {
+func (a *allocator) release(t *Tensor) {
 	if t.readers--; t.readers > 0 || t.views > 0 {
 		return
 	}

@@ -9,8 +9,8 @@ import (
 // Graph is a computation in the order in which ggml would run it.
 type Graph struct {
 	nodes, leaves []*Tensor
-	working       []*Tensor // nodes that are not views; made by Assign
-	steps         []step    // nodes, with the copies between places; made by Schedule
+	working       []*Tensor // the nodes whose places Assign has yet to carry on
+	crossings     []crossing
 	pipeline      []*Tensor
 
 	slabs [][]Tensor
@@ -28,7 +28,7 @@ func NewGraph() *Graph { return graphs.Get().(*Graph) }
 
 // Release ends the use of g.
 func (g *Graph) Release() {
-	*g = Graph{nodes: g.nodes[:0], leaves: g.leaves[:0], working: g.working[:0], steps: g.steps[:0], pipeline: g.pipeline[:0], slabs: g.slabs}
+	*g = Graph{nodes: g.nodes[:0], leaves: g.leaves[:0], working: g.working[:0], crossings: g.crossings[:0], pipeline: g.pipeline[:0], slabs: g.slabs}
 	graphs.Put(g)
 }
 

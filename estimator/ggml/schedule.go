@@ -1,6 +1,9 @@
 package ggml
 
-import "slices"
+import (
+	"iter"
+	"slices"
+)
 
 // Backend is what the scheduler and the allocator ask of a device.
 type Backend interface {
@@ -24,35 +27,30 @@ const (
 	maxSplitInputs = 30
 )
 
-// A step is an operation, or the copy of a tensor from another place.
-type step struct {
-	tensor *Tensor
-	from   *Tensor // for a copy
-}
-
 // Assign gives every operation of g a place.
+//
+// Those that nothing anchors join their neighbours: devices first, so that the host runs only what it must. In most
+// graphs, carrying each device's place forward is all that it takes.
 func (s Scheduler) Assign(g *Graph) {
+	current, open := unplaced, false
 	for _, t := range g.nodes {
 		if t.place == unplaced {
 			t.place = s.anchor(t)
 		}
-		if t.Op != view {
+		if t.Op == view {
+			continue
+		}
+		current = s.spread(t, current, false)
+		// A run on one device needs only one entry.
+		if n := len(g.working); n == 0 || t.place <= Host || g.working[n-1].place != t.place {
 			g.working = append(g.working, t)
 		}
+		open = open || t.place == unplaced
 	}
-	// The rest join their neighbours: devices first, so that the host runs only what it must.
-	for _, withHost := range []bool{false, true} {
-		current := unplaced
-		for _, t := range g.working {
-			current = s.spread(t, current, withHost)
-		}
-		current = unplaced
-		for _, t := range slices.Backward(g.working) {
-			current = s.spread(t, current, withHost)
-		}
-		if !slices.ContainsFunc(g.working, func(t *Tensor) bool { return t.place == unplaced }) {
-			break
-		}
+	if open {
+		s.spreadAll(slices.Backward(g.working), false)
+		s.spreadAll(slices.All(g.working), true)
+		s.spreadAll(slices.Backward(g.working), true)
 	}
 	for _, t := range g.nodes {
 		switch {
@@ -65,8 +63,15 @@ func (s Scheduler) Assign(g *Graph) {
 	}
 }
 
+func (s *Scheduler) spreadAll(tensors iter.Seq2[int, *Tensor], withHost bool) {
+	current := unplaced
+	for _, t := range tensors {
+		current = s.spread(t, current, withHost)
+	}
+}
+
 // anchor is the place that t's destination or weights dictate, if any.
-func (s Scheduler) anchor(t *Tensor) Place {
+func (s *Scheduler) anchor(t *Tensor) Place {
 	if t.base != nil && t.base.resident {
 		return t.base.place
 	}
@@ -88,10 +93,10 @@ func (s Scheduler) anchor(t *Tensor) Place {
 	return unplaced
 }
 
-func (s Scheduler) supports(p Place, t *Tensor) bool { return p == Host || s.Devices[p].Supports(t) }
+func (s *Scheduler) supports(p Place, t *Tensor) bool { return p == Host || s.Devices[p].Supports(t) }
 
 // spread carries the current place over t, and returns the place to carry on.
-func (s Scheduler) spread(t *Tensor, current Place, withHost bool) Place {
+func (s *Scheduler) spread(t *Tensor, current Place, withHost bool) Place {
 	switch {
 	case t.place == Host && !withHost:
 		return unplaced
@@ -103,37 +108,40 @@ func (s Scheduler) spread(t *Tensor, current Place, withHost bool) Place {
 	return current
 }
 
-// split cuts g into runs of operations in one place. Each run starts by copying in what it needs from elsewhere.
-func (s Scheduler) split(g *Graph) {
+// A crossing is the copy of a tensor to another place, which comes before the node with that index.
+type crossing struct {
+	from, to *Tensor
+	before   int
+}
+
+// split cuts g into runs of operations in one place, and counts the readers of each tensor. Each run starts by
+// copying in what it needs from elsewhere.
+func (s *Scheduler) split(g *Graph) {
 	start, inputs, current := 0, 0, unplaced
-	flush := func(end int) {
-		for _, t := range g.nodes[start:end] {
-			g.steps = append(g.steps, step{tensor: t})
-		}
-		start, inputs = end, 0
-	}
 	for i, t := range g.nodes {
+		if t.base != nil {
+			t.base.views++
+		}
 		if t.Op == view {
+			t.sources[0].readers++
 			continue
 		}
 		if t.place != current || inputs > 0 && startsRun(t, inputs) {
-			flush(i)
-			current = t.place
+			start, inputs, current = i, 0, t.place
 		}
 		for j, source := range t.operands() {
 			if s.Pipelined && source.input && !source.kept {
 				g.multiply(source)
 			}
-			if source.place == current {
-				continue
+			if source.place != current {
+				if t.sources[j] = source.copyIn(current); t.sources[j] == nil {
+					t.sources[j] = s.newCopy(g, source, current, start)
+					inputs++
+				}
 			}
-			if t.sources[j] = source.copyIn(current); t.sources[j] == nil {
-				t.sources[j] = s.newCopy(g, source, current)
-				inputs++
-			}
+			t.sources[j].readers++
 		}
 	}
-	flush(len(g.nodes))
 }
 
 // startsRun reports whether t must begin a new run. One that needs a weight from elsewhere does, so
@@ -154,11 +162,12 @@ func (t *Tensor) copyIn(p Place) *Tensor {
 	return t
 }
 
-func (s Scheduler) newCopy(g *Graph, of *Tensor, p Place) *Tensor {
+func (s *Scheduler) newCopy(g *Graph, of *Tensor, p Place, before int) *Tensor {
 	t := g.Apply(leaf, of.Shape)
 	t.Type, t.Cells, t.Strided, t.weight, t.size, t.place = of.Type, of.Cells, of.Strided, of.weight, of.size, p
 	t.nextCopy, of.nextCopy = of.nextCopy, t
-	g.steps = append(g.steps, step{tensor: t, from: of})
+	of.readers++
+	g.crossings = append(g.crossings, crossing{of, t, before})
 	if s.Pipelined {
 		g.multiply(t)
 	}

@@ -24,12 +24,21 @@ func (s solver) choose() (candidate, bool) {
 	}
 	s.cachesLater = true
 	typed := s.upToWanted()
-	for _, st := range slices.Concat(margins[1:], []standard{{margin: 1, caution: 1, lenientHost: true}, unrefuted}) {
-		if c, ok := s.under(st).chooseFor(typed); ok {
-			return s.sizeCaches(s.under(st).batchInputs(c)), true
+	if s.mightFit(typed) {
+		for _, st := range slices.Concat(margins[1:], []standard{{margin: 1, caution: 1, lenientHost: true}, unrefuted}) {
+			if c, ok := s.under(st).chooseFor(typed); ok {
+				return s.sizeCaches(s.under(st).batchInputs(c)), true
+			}
 		}
 	}
 	return s.place(s.modest(typed).spec), false
+}
+
+// mightFit is false if no choice leaves room even for the weights and the caches.
+func (s solver) mightFit(typed candidate) bool {
+	s.standard, s.bounding = unrefuted, true
+	_, ok := s.chooseFor(typed)
+	return ok
 }
 
 // chooseAtBest is choose where the whole margin can be kept. Each step may use what the ones before have left.

@@ -64,7 +64,7 @@ func decide(r Request) Plan {
 		}
 	}
 	p := s.refuse(s.modest(s.estimate(r.Launch.Spec)), asked.spec, fitsAlone)
-	p.Shortfall.Degradable = s.descent(s.estimate(asked.spec), 0).possible()
+	p.Shortfall.Degradable = s.descent(s.roughly(asked.spec), 0).possible()
 	return p
 }
 

@@ -65,7 +65,9 @@ func (d descent) search() (candidate, bool) {
 func (d descent) possible() bool {
 	path, rough := d.path(), d
 	rough.sketching = true
-	rough.descend(path)
+	if rough.fits(rough.descend(path)) && d.margin*float64(d.Policy.Margin) >= float64(sketchError) {
+		return true
+	}
 	d.margin, d.caution = 0, 0
 	return d.fits(d.place(d.specAt(path)))
 }
@@ -149,7 +151,7 @@ func (d descent) deepest(path []stepTaken, f *stepTaken) int {
 		}
 	}
 	// Weights and caches nearly always decide, and cost far less to work out than the rest.
-	most := sort.Search(len(f.moves), overflows(d.hostFloor))
+	most := sort.Search(len(f.moves), overflows(d.floor))
 	if most == 0 || !overflows(d.estimate)(most-1) {
 		return most
 	}

@@ -39,8 +39,8 @@ func (s solver) mildest(from llama.Spec, moves []move, good func(candidate) bool
 // least finds the least depth, up to deepest, at which a launch is good, and returns that launch.
 // If there is none, it returns the deepest.
 //
-// Memory falls almost in proportion to the depth. So the search starts where that says the
-// devices have room, strides away from there until it has passed the answer, and bisects the rest.
+// Memory falls almost in proportion to the depth. So the search starts where that says the devices have room, aims
+// again while the launches that it finds lack memory, strides until it has passed the answer, and bisects the rest.
 func (s solver) least(deepest int, good func(candidate) bool, at func(depth int) candidate) (best candidate, depth int, found bool) {
 	first := at(0)
 	if good(first) {
@@ -54,15 +54,21 @@ func (s solver) least(deepest int, good func(candidate) bool, at func(depth int)
 	if lack, spare := -s.totalSlack(first), s.totalSlack(best); lack > 0 && spare >= 0 {
 		probe, stride = int(math.Ceil(float64(deepest)*float64(lack)/float64(lack+spare))), 1
 	}
+	aims, lack := 3, s.deviceDeficit(first)
 	for bad := 0; deepest-bad > 1; stride *= 2 {
 		probe = min(max(probe, bad+1), deepest-1)
-		if c := at(probe); good(c) {
+		c := at(probe)
+		if good(c) {
 			best, deepest = c, probe
 			probe = max(probe-stride, (bad+deepest)/2)
-		} else {
-			bad = probe
-			probe = min(probe+stride, (bad+deepest)/2)
+			continue
 		}
+		left, moved := s.deviceDeficit(c), probe-bad
+		bad, probe = probe, min(probe+stride, (probe+deepest)/2)
+		if aims > 0 && 0 < left && left < lack {
+			aims, probe, stride = aims-1, bad+int(math.Ceil(float64(moved)*float64(left)/float64(lack-left))), 1
+		}
+		lack = left
 	}
 	return best, deepest, true
 }

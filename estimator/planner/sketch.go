@@ -10,6 +10,9 @@ import (
 	"llama-warden/llama/bytesize"
 )
 
+// sketchError is more than a sketch usually misses by.
+const sketchError = 256 * bytesize.MiB
+
 // A sketch estimates roughly, and many times faster.
 type sketch struct {
 	*estimator.Estimator

@@ -22,6 +22,7 @@ type solver struct {
 	estimates map[variation]estimator.Footprint
 	sketch    *sketch
 	sketching bool
+	bounding  bool             // it counts only what takes no graph to work out
 	bias      []bytesize.Bytes // by how much the last sketch fell short on each device
 }
 
@@ -71,6 +72,9 @@ func (s solver) vacated() solver {
 func (s solver) typed(options llama.Options) bool { return s.Launch.Spec.Typed.Has(options) }
 
 func (s solver) estimate(spec llama.Spec) candidate {
+	if s.bounding {
+		return s.floor(spec)
+	}
 	e, known := s.Estimator, s.estimates
 	if s.sketching {
 		e, known = s.sketch.Estimator, s.sketch.footprints
@@ -105,9 +109,9 @@ func (s solver) speed(c candidate) estimator.Speed {
 // relative is the speed of to over that of from.
 func (s solver) relative(from, to candidate) estimator.Ratio { return s.speed(to).Over(s.speed(from)) }
 
-// hostFloor is a candidate of which only the least that it takes of the host is known.
-func (s solver) hostFloor(spec llama.Spec) candidate {
-	return candidate{spec, estimator.Footprint{Host: s.sketch.HostFloor(spec, s.Machine.Devices)}}
+// floor is a candidate without its compute buffers and pools, which are most of the work.
+func (s solver) floor(spec llama.Spec) candidate {
+	return candidate{spec, s.sketch.Floor(spec, s.Machine.Devices)}
 }
 
 // streams is the number of parts that the context is cut into.

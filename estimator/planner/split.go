@@ -19,7 +19,8 @@ const splitRounds = 4
 // A device holds its layers, whose cost is known, and buffers that depend a little on which
 // layers those are. So each round solves with the buffers seen so far and estimates the answer.
 func (s solver) place(spec llama.Spec) candidate {
-	c := s.estimate(spec)
+	start, dealt := s.firstSplit(spec)
+	c := s.estimate(start)
 	if len(spec.TensorSplit) > 0 || !c.splittable() {
 		return c
 	}
@@ -31,7 +32,7 @@ func (s solver) place(spec llama.Spec) candidate {
 	}
 	c.spec.TensorSplit = c.layerCounts()
 	remote := slices.ContainsFunc(c.Devices, isRemote)
-	if !remote && s.deviceDeficit(c) == 0 || s.hopeless(c) {
+	if !remote && !dealt && s.deviceDeficit(c) == 0 || s.hopeless(c) {
 		return c
 	}
 	best := c
@@ -52,6 +53,23 @@ func (s solver) place(spec llama.Spec) candidate {
 		}
 	}
 	return best
+}
+
+// firstSplit spares a sketch the graphs of the server's own split, if weights and caches alone rule that out.
+func (s solver) firstSplit(spec llama.Spec) (start llama.Spec, dealt bool) {
+	if !s.sketching || len(spec.TensorSplit) > 0 || len(s.Machine.Devices) < 2 {
+		return spec, false
+	}
+	c := s.floor(spec)
+	if !c.splittable() || s.deviceDeficit(c) == 0 || s.hopeless(c) {
+		return spec, false
+	}
+	rooms := make([]bytesize.Bytes, c.splitWays())
+	for i := range rooms {
+		rooms[i] = s.roomForLayers(c, i)
+	}
+	spec.TensorSplit = deal(c, rooms)
+	return spec, true
 }
 
 // hopeless reports whether no split of c can fit: its layers would not even if they could be cut
