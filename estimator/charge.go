@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"sync"
 
 	"llama-warden/estimator/cuda"
 	"llama-warden/estimator/ggml"
@@ -123,14 +124,18 @@ func (r *run) chargeCompute(s ggml.Scheduler, outputs int64) {
 	if s.Pipelined && r.Flash && r.flashUnsupported {
 		blocks = r.All() // every trip to the CPU and back leaves copies that last
 	}
-	reservation := r.Reservation(outputs)
-	reserved := r.Reserve(s, reservation, blocks)
-	served, prompt := reserved, r.Prompt(1, math.MaxInt32)
+	reservation, prompt := r.Reservation(outputs), r.Prompt(1, math.MaxInt32)
 	// A graph of another form is allocated afresh, and its holes can add up to more.
 	// A sketch does without, unless the difference can be large.
 	reshaped := (r.Recurrent() || !r.Pinned || r.overridden()) && !prompt.SameShape(reservation)
+	var served ggml.Buffers
+	var serving sync.WaitGroup
 	if reservation.Unpinned || r.PicksBlocks() || reshaped && r.tally.sketches == nil {
-		served = r.Reserve(s, prompt, blocks)
+		serving.Go(func() { served = r.Reserve(s, prompt, blocks) })
+	}
+	reserved := r.Reserve(s, reservation, blocks)
+	if serving.Wait(); served == nil {
+		served = reserved
 	}
 	shown := served
 	if r.sees {

@@ -88,8 +88,14 @@ func (t *tally) place(m *loaded, spec llama.Spec, predicting bool) *run {
 	if !slices.Equal(found.overrides, spec.Overrides) {
 		found = match(m.Weights, spec.Overrides)
 	}
-	r.placeWeights(found)
-	r.classes = r.Classes()
+	if found.unreadable != "" {
+		t.doubt(weights, fmt.Sprintf("the estimator cannot read the tensor override %q", found.unreadable))
+	}
+	layout := r.layOut(func() layout {
+		r.placeWeights(found)
+		return layout{r.Homes, r.Classes()}
+	})
+	r.Homes, r.classes = layout.homes, layout.classes
 	r.chooseAttention()
 	return r
 }
@@ -193,9 +199,6 @@ func (r *run) splitBounds() []float32 {
 }
 
 func (r *run) placeWeights(found matches) {
-	if found.unreadable != "" {
-		r.tally.doubt(weights, fmt.Sprintf("the estimator cannot read the tensor override %q", found.unreadable))
-	}
 	targets := make([]ggml.Place, len(found.overrides))
 	for i, o := range found.overrides {
 		name, _, _ := strings.Cut(o.Buffer, "[") // "RPC0[host:port]"

@@ -65,6 +65,10 @@ func TestEveryFootprintIsCoherent(t *testing.T) {
 				layers = u.Layers // each device holds a part of every one
 			}
 		}
+		for i, floor := range e.Floor(launch.Spec, devices).Devices {
+			require.LessOrEqual(t, floor.Peak(), f.Devices[i].Peak())
+			require.LessOrEqual(t, floor.Certain, f.Devices[i].Certain)
+		}
 		require.Equal(t, f.GPULayers, layers)
 		require.LessOrEqual(t, f.SlotContext, f.Context)
 		require.LessOrEqual(t, f.Host.Certain, f.Host.AtLoad())

@@ -29,6 +29,7 @@ func (e *Estimator) Sketching() *Estimator {
 
 // sketches are the results of the graphs that have been replayed.
 type sketches struct {
+	layouts memo[layoutQuestion, layout]
 	charges memo[outline, graphCharge]
 	strays  memo[strayQuestion, bool]
 	work    memo[workQuestion, batchWork]
@@ -125,4 +126,31 @@ func (r *run) blocks(exact func() []int) []int {
 		return model.Blocks(r.classes)
 	}
 	return exact()
+}
+
+// A layout is where the weights are, and the classes of blocks that follow from that.
+type layout struct {
+	homes   []ggml.Place
+	classes []model.Class
+}
+
+type layoutQuestion struct {
+	model    *model.Model
+	places   string // of the layers, and then the blocks whose experts are on the host
+	accounts int
+}
+
+// layOut spares a sketch the passes over every weight.
+func (r *run) layOut(workOut func() layout) layout {
+	if r.tally.sketches == nil {
+		return workOut()
+	}
+	places := make([]byte, 0, 2*len(r.Layers))
+	for _, place := range r.Layers {
+		places = append(places, byte(place))
+	}
+	for _, block := range r.spec.CPUExperts {
+		places = binary.AppendVarint(places, int64(block))
+	}
+	return r.tally.sketches.layouts.ask(layoutQuestion{r.Model, string(places), len(r.accounts)}, workOut)
 }

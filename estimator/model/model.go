@@ -88,16 +88,20 @@ type stateShape struct {
 	shifted, carried                   int64 // elements for one sequence: recent inputs, and the state proper
 }
 
-// Load reads the model in file, with its LoRA adapters and --override-kv applied.
-func Load(file *gguf.File, adapters []*gguf.File, overrides []llama.KVOverride, build llama.Build) *Model {
-	m := &Model{build: build, meta: overridden(file.Metadata, overrides)}
-	m.Architecture = m.meta.Text("general.architecture")
-	m.own = gguf.Metadata{}
-	for key, value := range m.meta {
-		if key, found := strings.CutPrefix(key, m.Architecture+"."); found {
+func newModel(architecture string, meta gguf.Metadata, build llama.Build) *Model {
+	m := &Model{Architecture: architecture, build: build, meta: meta, own: gguf.Metadata{}, global: parts{}}
+	for key, value := range meta {
+		if key, found := strings.CutPrefix(key, architecture+"."); found {
 			m.own[key] = value
 		}
 	}
+	return m
+}
+
+// Load reads the model in file, with its LoRA adapters and --override-kv applied.
+func Load(file *gguf.File, adapters []*gguf.File, overrides []llama.KVOverride, build llama.Build) *Model {
+	meta := overridden(file.Metadata, overrides)
+	m := newModel(meta.Text("general.architecture"), meta, build)
 	m.arch, m.Known = architectures[m.Architecture]
 	if !m.Known && m.number("attention.causal", 1) == 0 {
 		m.arch.traits = encoder | headless

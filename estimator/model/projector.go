@@ -62,7 +62,8 @@ type Encoder struct {
 func LoadProjector(file *gguf.File, asked llama.Details, build llama.Build) []*Encoder {
 	var encoders []*Encoder
 	for _, medium := range []string{"vision", "audio"} {
-		m := &Model{Architecture: "clip." + medium, meta: file.Metadata, build: build, layerNorm: true, global: parts{}}
+		m := newModel("clip."+medium, file.Metadata, build)
+		m.layerNorm = true
 		for i := range file.Tensors {
 			if name, ok := strings.CutPrefix(file.Tensors[i].Name, medium[:1]+".blk.0."); ok {
 				m.global.add(name, m.keep(Weight{Tensor: &file.Tensors[i]}))

@@ -65,7 +65,6 @@ func (p parts) add(name string, w *Weight) {
 }
 
 func (m *Model) loadWeights(tensors []gguf.Tensor, adapters []*gguf.File) {
-	m.global = parts{}
 	for i := range m.blocks {
 		m.blocks[i].parts = parts{}
 	}

@@ -65,7 +65,7 @@ func (d descent) search() (candidate, bool) {
 func (d descent) possible() bool {
 	path, rough := d.path(), d
 	rough.sketching = true
-	if rough.fits(rough.descend(path)) && d.margin*float64(d.Policy.Margin) >= float64(sketchError) {
+	if d.fitsAmply(rough.descend(path)) {
 		return true
 	}
 	d.margin, d.caution = 0, 0

@@ -79,6 +79,17 @@ func TestWhatIsLaunchedOrOfferedFits(t *testing.T) {
 	})
 }
 
+func TestWhatIsRememberedChangesNoPlan(t *testing.T) {
+	check(t, func(t *rapid.T, r planner.Request) {
+		p, remembering := planner.Decide(r), r
+		remembering.Estimator = r.Estimator.Remembering()
+		crowded := withFree(remembering, 0, r.Machine.Devices[0].Free/2)
+		planner.Alternatives(crowded, planner.Decide(crowded))
+		require.Equal(t, p, planner.Decide(remembering))
+		require.Equal(t, planner.Alternatives(r, p), planner.Alternatives(remembering, p))
+	})
+}
+
 func TestObserveChangesNothing(t *testing.T) {
 	check(t, func(t *rapid.T, r planner.Request) {
 		r.Policy.Mode = planner.Observe

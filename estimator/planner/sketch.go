@@ -10,9 +10,6 @@ import (
 	"llama-warden/llama/bytesize"
 )
 
-// sketchError is more than a sketch usually misses by.
-const sketchError = 256 * bytesize.MiB
-
 // A sketch estimates roughly, and many times faster.
 type sketch struct {
 	*estimator.Estimator
@@ -88,4 +85,14 @@ func variationOf(spec llama.Spec) variation {
 func (s solver) roughly(spec llama.Spec) candidate {
 	s.sketching = true
 	return s.estimate(spec)
+}
+
+// fitsAmply reports whether c would fit with buffers of twice the size, which makes a sketch proof enough.
+func (s solver) fitsAmply(c candidate) bool {
+	for i, u := range c.Devices {
+		if s.slack(c, i) < u.Compute+u.Scratch {
+			return false
+		}
+	}
+	return s.fits(c) && s.hostSlack(s.hostNeed(c)+c.Host.Compute) >= 0
 }

@@ -154,6 +154,8 @@ func (in Inputs) machine(ctx context.Context) (estimator.Machine, error) {
 	switch {
 	case in.Machine != nil:
 		return *in.Machine, nil
+	case in.Imagined != nil && in.RAM > 0:
+		return estimator.Machine{Devices: in.Imagined}, nil
 	case in.Imagined != nil:
 		// This host's RAM is only a hint of the imagined one's, so it can warn but not refuse.
 		machine, err := new(survey.Surveyor).Machine(ctx, llama.Launch{})
