@@ -3,7 +3,7 @@ package gateway
 import (
 	"errors"
 	"io"
-	"strconv"
+	"math/bits"
 )
 
 // This file frames and unframes the chunks of a stream. net/http does both through a dozen layers, whose code has left
@@ -11,9 +11,12 @@ import (
 
 var errBadChunk = errors.New("malformed chunk")
 
+// appendChunk needs some data, since an empty chunk ends the body.
 func appendChunk(to, data []byte) []byte {
-	to = append(strconv.AppendInt(to, int64(len(data)), 16), "\r\n"...)
-	return append(append(to, data...), "\r\n"...)
+	for shift := (bits.Len(uint(len(data))) - 1) &^ 3; shift >= 0; shift -= 4 {
+		to = append(to, "0123456789abcdef"[len(data)>>shift&0xf])
+	}
+	return append(append(append(to, "\r\n"...), data...), "\r\n"...)
 }
 
 // chunkReader reads a chunked body. It may read past the end, so the connection is of no use afterwards.

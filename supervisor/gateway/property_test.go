@@ -1,7 +1,6 @@
 package gateway
 
 import (
-	"bufio"
 	"bytes"
 	"encoding/json"
 	"flag"
@@ -163,7 +162,7 @@ func FuzzGuessTokens(f *testing.F) {
 	})
 }
 
-func FuzzEventSplitter(f *testing.F) {
+func FuzzEventReader(f *testing.F) {
 	f.Add([]byte("data: 1\n\n:\n\nevent: x\ndata: 2\n\n\ndata: cut"), true)
 	f.Add([]byte("\n\n\n\n\n"), false)
 	f.Fuzz(func(t *testing.T, stream []byte, trickle bool) {
@@ -171,16 +170,15 @@ func FuzzEventSplitter(f *testing.F) {
 		if trickle {
 			r = iotest.OneByteReader(r)
 		}
-		var splitter eventSplitter
-		scanner := bufio.NewScanner(r)
-		scanner.Buffer(nil, maxEvent)
-		scanner.Split(splitter.split)
+		reader := eventReader{from: r}
 		var got []byte
-		for scanner.Scan() {
-			require.True(t, bytes.HasSuffix(scanner.Bytes(), eventEnd))
-			got = append(got, scanner.Bytes()...)
+		events, end := reader.next()
+		for ; end == nil; events, end = reader.next() {
+			require.True(t, bytes.HasSuffix(events, []byte(eventEnd)))
+			got = append(got, events...)
 		}
-		require.NotContains(t, string(splitter.leftover), "\n\n")
-		require.Equal(t, string(stream), string(got)+string(splitter.leftover))
+		require.ErrorIs(t, end, io.EOF)
+		require.NotContains(t, string(reader.rest), eventEnd)
+		require.Equal(t, string(stream), string(got)+string(reader.rest))
 	})
 }

@@ -1,19 +1,18 @@
 package gateway
 
 import (
-	"bufio"
 	"bytes"
 	"cmp"
 	"context"
+	"errors"
+	"io"
 	"net/http"
 	"sync"
 	"time"
 )
 
 var (
-	eventEnd       = []byte("\n\n")
 	ping           = []byte(":\n\n")
-	doneEvent      = []byte("data: [DONE]\n\n")
 	serverError    = []byte(`"type":"server_error"`)
 	promptProgress = []byte(`"prompt_progress":{`)
 )
@@ -48,19 +47,16 @@ func (x *exchange) beginOutput() {
 // copyEvents sends the client what pass makes of the server's events. Only whole events go, so that a continuation or
 // an error event can follow wherever the stream breaks.
 func (x *exchange) copyEvents(r *reply, pass func(events []byte) ([]byte, error)) error {
-	var splitter eventSplitter
-	scanner := bufio.NewScanner(r.stream())
-	scanner.Buffer(nil, maxEvent)
-	scanner.Split(splitter.split)
+	reader := eventReader{from: r.stream()}
 	var (
 		done    bool
 		failure []byte    // the server's own error event
 		silence time.Time // since when the client has been sent none of them
 	)
-	for scanner.Scan() {
-		events := scanner.Bytes()
+	events, end := reader.next()
+	for ; end == nil; events, end = reader.next() {
 		x.observe(events)
-		done = bytes.HasSuffix(events, doneEvent)
+		done = endsWith(events, doneEvent)
 		if bytes.Contains(events, serverError) {
 			failure = bytes.Clone(events[max(len(events)-errorSize, 0):])
 		}
@@ -79,10 +75,10 @@ func (x *exchange) copyEvents(r *reply, pass func(events []byte) ([]byte, error)
 	}
 	switch {
 	case done:
-	case scanner.Err() != nil:
-		return scanner.Err()
-	case len(splitter.leftover) > 0:
-		_, _ = x.client.Write(splitter.leftover) // the server chose to end so
+	case !errors.Is(end, io.EOF):
+		return end
+	case len(reader.rest) > 0:
+		_, _ = x.client.Write(reader.rest) // the server chose to end so
 	}
 	if failure != nil {
 		x.completed(http.StatusInternalServerError, failure)
@@ -92,22 +88,21 @@ func (x *exchange) copyEvents(r *reply, pass func(events []byte) ([]byte, error)
 	return nil
 }
 
-// observe notes what events say of the server: that it pings, or that it makes progress.
+// observe notes what events say of the server: that it pings, or that it makes progress. A ping follows a silence, so
+// it comes first.
 func (x *exchange) observe(events []byte) {
-	for event := range bytes.SplitAfterSeq(events, eventEnd) {
-		switch {
-		case len(event) == 0:
-		case event[0] == ping[0]:
-			x.pinged = true
-		default:
-			x.tally.progress.Add(1)
-		}
+	for len(events) > 0 && events[0] == ping[0] {
+		x.pinged = true
+		_, events, _ = bytes.Cut(events, []byte(eventEnd))
+	}
+	if len(events) > 0 {
+		x.tally.progress.Add(1)
 	}
 }
 
 // hasOutput reports whether there is more than pings and reports on the prompt.
 func hasOutput(events []byte) bool {
-	for event := range bytes.SplitAfterSeq(events, eventEnd) {
+	for event := range bytes.SplitAfterSeq(events, []byte(eventEnd)) {
 		if len(event) > 0 && event[0] != ping[0] && !bytes.Contains(event, promptProgress) {
 			return true
 		}
@@ -131,27 +126,4 @@ func (x *exchange) keepPinging(ctx context.Context) (stop func()) {
 		}
 	})
 	return func() { cancel(); pinger.Wait() }
-}
-
-// eventSplitter makes a bufio.Scanner yield all the whole events that have
-// arrived, so that a backlog costs one write.
-type eventSplitter struct {
-	searched int    // so that a long event is searched once
-	leftover []byte // what followed the last whole event
-}
-
-func (s *eventSplitter) split(data []byte, atEOF bool) (advance int, events []byte, err error) {
-	if bytes.HasSuffix(data, eventEnd) {
-		s.searched = 0
-		return len(data), data, nil
-	}
-	if at := bytes.LastIndex(data[s.searched:], eventEnd); at >= 0 {
-		advance, s.searched = s.searched+at+len(eventEnd), 0
-		return advance, data[:advance], nil
-	}
-	s.searched = max(0, len(data)-1)
-	if atEOF {
-		s.leftover = data
-	}
-	return 0, nil, nil
 }

@@ -139,9 +139,10 @@ func BenchmarkLatency(b *testing.B) {
 }
 
 // BenchmarkStreaming reports throughput with the simulated GPU slowed to about
-// 200 tokens a second for each stream.
+// 200 tokens a second for each stream, and all the processor time that a proxy uses while it has the streams.
 func BenchmarkStreaming(b *testing.B) {
 	const target = 200.0
+	const tidying = 25 * time.Millisecond // for closing connections and passing on the log
 	all := contenders(b, rig.CUDA7880, tiny(b, "-c", "12288")...)
 	for _, load := range []struct{ streams, tokens int }{{1, 100}, {4, 100}, {1, 10_000}} {
 		streams, tokens := load.streams, 100
@@ -165,11 +166,19 @@ func BenchmarkStreaming(b *testing.B) {
 				c.sim.Set("sync_delay_us", int(delay))
 			}
 			tokens = load.tokens
-			medians, cpu := race(b, all, round)
+			cpu, rounds := map[string]time.Duration{}, map[string]int{}
+			medians, _ := race(b, all, func(c contender) time.Duration {
+				before, took := c.cpu(b), round(c)
+				time.Sleep(tidying)
+				cpu[c.name] += c.cpu(b) - before
+				rounds[c.name]++
+				return took
+			})
 			b.ReportMetric(float64(tokens)/medians[0].Seconds(), "direct-tokens/s")
 			for i := 1; i < len(all); i++ {
-				b.ReportMetric(100*float64(medians[0])/float64(medians[i]), all[i].name+"-%")
-				b.ReportMetric(microseconds(cpu[i])/float64(tokens*streams), all[i].name+"-cpu-µs/token")
+				name := all[i].name
+				b.ReportMetric(100*float64(medians[0])/float64(medians[i]), name+"-%")
+				b.ReportMetric(microseconds(cpu[name])/float64(rounds[name]*tokens*streams), name+"-cpu-µs/token")
 			}
 		})
 	}
