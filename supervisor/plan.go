@@ -114,16 +114,14 @@ func (s *supervisor) planned(drafted intent, err error) {
 func (s *supervisor) nameHolders(refused intent, o *lifecycle.Obstacle) {
 	short := refused.plan.Shortfall
 	o.Line = fmt.Sprintf("%s needs %s and others have left %s", short.Device, short.Need, short.Available)
-	devices, _ := s.sampler.latest.Vacant(refused.facts.Machine)
-	for _, d := range devices {
-		if d.Name != short.Device || len(d.Holders) == 0 {
-			continue
-		}
-		o.Detail = fmt.Sprintf("  On %s, %s.\n%s", d.Name, describe(d.Holders), o.Detail)
-		if !s.history.holdersNamed {
-			s.history.holdersNamed = true
-			s.Log.Warn(fmt.Sprintf("%s is in use: %s", d.Name, describe(d.Holders)))
-		}
+	holders := describe(s.sampler.latest.CrowdOn(refused.facts.Machine, short.Device).Holders)
+	if holders == "" {
+		return
+	}
+	o.Detail = fmt.Sprintf("  On %s, %s.\n%s", short.Device, holders, o.Detail)
+	if !s.history.holdersNamed {
+		s.history.holdersNamed = true
+		s.Log.Warn(fmt.Sprintf("%s is in use: %s", short.Device, holders))
 	}
 }
 
@@ -159,10 +157,11 @@ func (s *supervisor) whyDegraded() lifecycle.Reason {
 		return s.history.shortage
 	case s.intent.facts.Lessons.Failed:
 		return lifecycle.Because("", "memory ran out in an earlier run")
-	case s.intent.asked == nil:
+	case s.intent.asked == nil && s.intent.plan.CrowdedOff == "":
 		return lifecycle.Because("", "the flags as typed do not fit")
 	}
-	return lifecycle.Because("", "other programs hold the memory")
+	crowd := s.sampler.latest.CrowdOn(s.intent.facts.Machine, s.intent.plan.CrowdedOff)
+	return blame(lifecycle.Because("", "other programs hold the memory"), crowd)
 }
 
 // vet plans the successor of a server that works.

@@ -56,7 +56,12 @@ func decide(r Request) Plan {
 	alone.Lessons = s.Lessons.WithoutFailures()
 	asked, fitsAlone := alone.choose()
 	if mayDegrade {
-		return s.recover(s.estimate(alone.sizeCaches(asked).spec), 0)
+		wanted := s.estimate(alone.sizeCaches(asked).spec)
+		p := s.recover(wanted, 0)
+		if p.Degraded && fitsAlone && !r.Lessons.Failed && alone.safe(asked) {
+			p.CrowdedOff = s.shortfall(wanted).Device
+		}
+		return p
 	}
 	if fitsAlone && s.placementOpen() {
 		if c, ok := s.chooseOnCPU(); ok {

@@ -45,7 +45,8 @@ type Plan struct {
 
 	Asked       llama.Spec // the launch before any step of the ladder, which Recover restores
 	Adjustments []Adjustment
-	Degraded    bool // gives up something that was asked for
+	Degraded    bool   // gives up something that was asked for
+	CrowdedOff  string // the device that others leave too little of, if Decide degraded it for no other reason
 	Warnings    []string
 
 	Shortfall    *Shortfall // only when refused

@@ -69,6 +69,17 @@ func (s Sample) Vacant(machine estimator.Machine) (devices []status.Device, host
 	return devices, host
 }
 
+// CrowdOn returns all the programs on a device of the machine, while no server runs.
+func (s Sample) CrowdOn(machine estimator.Machine, device string) Crowd {
+	devices, _ := s.Vacant(machine)
+	for _, d := range devices {
+		if d.Name == device && d.Others != nil {
+			return Crowd{d.Name, *d.Others, d.Holders}
+		}
+	}
+	return Crowd{}
+}
+
 func identify(d estimator.Device) status.Device {
 	return status.Device{Name: d.Name, UUID: d.UUID, Description: d.Description, Shared: d.Shared}
 }

@@ -85,6 +85,25 @@ func TestARestartBesideANewNeighbourDoesNotLoadInVain(t *testing.T) {
 	assert.Contains(t, s.Line, "because other programs hold")
 }
 
+func TestAFirstLaunchInFitModeSaysWhoseFaultItIs(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		neighbour   int
+		flags, want string
+	}{
+		"a neighbour's": {9300, hungry, "because other programs hold 9,300 MiB of CUDA0"},
+		"the flags'":    {300, hungry + "-c 131072", "because the flags as typed do not fit"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			sim := rig.NewSim(t, rig.RTX3060)
+			sim.Set("neighbour_mib.0", c.neighbour)
+			w := operator.Serve(t, sim.Env(), rig.CUDA7880, small, c.flags+" --warden-mode fit")
+			assert.Contains(t, w.Status().Line, c.want)
+		})
+	}
+}
+
 func TestAnOOMAtLoadIsCuredInOneRestart(t *testing.T) {
 	t.Parallel()
 	// The neighbour comes between the plan and the load.
