@@ -32,7 +32,7 @@ type sketches struct {
 	layouts memo[layoutQuestion, layout]
 	charges memo[outline, graphCharge]
 	strays  memo[strayQuestion, bool]
-	work    memo[workQuestion, batchWork]
+	work    memo[workQuestion, ggml.Workload]
 }
 
 // A memo remembers a pure function. It is safe for concurrent use.
@@ -75,14 +75,14 @@ type strayQuestion struct {
 type workQuestion struct {
 	outline
 	batch           model.Batch
-	multiples       string
 	full, inWindows int64 // cells that are read
 }
 
 func (r *run) outline(outputs int64) outline {
 	classes := []byte{byte(r.Layers[r.Blocks()])}
 	for _, class := range r.classes {
-		classes = append(binary.AppendUvarint(classes, uint64(class.Block)), byte(r.Layers[class.Block]), byte(class.Strays))
+		classes = append(binary.AppendUvarint(classes, uint64(class.Block)), byte(class.Strays))
+		classes = append(classes, byte(r.Layers[class.Block]), byte(r.Layers[r.Lender(class.Block)]))
 	}
 	return outline{
 		r.Model, string(classes), r.Total, r.Slots, r.Streams, r.MicroBatch, outputs, r.TypeK, r.TypeV,
@@ -117,6 +117,11 @@ func (r *run) chargeSketch(outputs int64, main bool) {
 		c := &charge.accounts[i]
 		a.Compute, a.Scratch, a.CuBLAS, a.rounding = a.Compute+c.Compute, a.Scratch+c.Scratch, a.CuBLAS+c.CuBLAS, a.rounding+c.rounding
 		a.Unlikely, a.Concurrent = a.Unlikely+c.Unlikely, a.Concurrent+c.Concurrent
+		for _, class := range r.classes {
+			if int(r.Layers[class.Block]) == r.placeOf(i) {
+				a.Compute += bytesize.Bytes((class.Count - 1) * float64(r.Zeros(class.Block)))
+			}
+		}
 	}
 }
 

@@ -2,7 +2,6 @@ package estimator
 
 import (
 	"cmp"
-	"encoding/binary"
 	"fmt"
 	"maps"
 	"math"
@@ -92,41 +91,28 @@ type tokenTime struct {
 	weights       gguf.Type // of most that the host reads
 }
 
-// batchWork is what each place does for one batch.
-type batchWork struct {
-	host    ggml.Work
-	devices []ggml.Work
-}
-
-func (r *run) workFor(batch model.Batch) batchWork {
+func (r *run) workload(batch model.Batch) ggml.Workload {
 	question := workQuestion{outline: r.outline(1), batch: batch}
 	question.total, question.microBatch = 0, 0
 	question.full, question.inWindows = r.CellsRead(batch)
-	for _, class := range r.classes {
-		for _, multiple := range [...]float64{class.Count, class.HostBytes, class.DeviceBytes} {
-			question.multiples += string(binary.LittleEndian.AppendUint64(nil, math.Float64bits(multiple)))
-		}
-	}
-	return r.tally.sketches.work.ask(question, func() (work batchWork) {
+	return r.tally.sketches.work.ask(question, func() ggml.Workload {
 		g := ggml.NewGraph()
 		defer g.Release()
 		r.Trace(g, batch, model.Blocks(r.classes))
 		r.scheduler().Assign(g)
-		work.host, work.devices = g.Work(r.places(), func(block int) ggml.Multiple {
-			if i := slices.IndexFunc(r.classes, func(c model.Class) bool { return c.Block == block }); i >= 0 {
-				return r.classes[i].Multiple
-			}
-			return ggml.Multiple{Count: 1}
-		})
-		return work
+		return g.Workload()
 	})
 }
 
 // timeFor replays one batch. The places take turns, so their times add up.
 func (r *run) timeFor(tokens, depth int64, h Host) tokenTime {
 	batch := model.Batch{Sequences: 1, Tokens: max(tokens, 1), Outputs: 1, Depth: max(depth, 1)}
-	work := r.workFor(batch)
-	host, devices := work.host, work.devices
+	host, devices := r.workload(batch).Total(r.places(), func(block int) ggml.Multiple {
+		if i := slices.IndexFunc(r.classes, func(c model.Class) bool { return c.Block == block }); i >= 0 {
+			return r.classes[i].Multiple
+		}
+		return ggml.Multiple{Count: 1}
+	})
 
 	total := tokenTime{host: h.rates(r.spec.Threads).seconds(host) / float64(batch.Tokens)}
 	for _, kind := range slices.Sorted(maps.Keys(host.Weights)) {

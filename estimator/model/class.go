@@ -8,7 +8,9 @@ import (
 
 // A Class is the blocks that do the same operations in the same places, though their weights may differ in type.
 type Class struct {
-	Block  int // stands for them: the one with most on the host
+	// Block stands for them. It has most on the host, and of such is nearest to an end of the model, so that it
+	// stays the same while a search moves a boundary.
+	Block  int
 	Strays int // weights of each that are not where the block is
 	ggml.Multiple
 }
@@ -50,7 +52,7 @@ func (c *Context) Classes() []Class {
 		}
 		class := &classes[at]
 		class.Count, class.HostBytes, class.DeviceBytes = class.Count+1, class.HostBytes+s.host, class.DeviceBytes+s.device
-		if s.host > sizes[class.Block].host || s.host == 0 {
+		if most := sizes[class.Block].host; s.host > most || s.host == most && c.trunk-1-i < class.Block {
 			class.Block = i
 		}
 	}
@@ -69,4 +71,12 @@ func Blocks(classes []Class) []int {
 		blocks[i] = class.Block
 	}
 	return blocks
+}
+
+// Lender is the block whose cache the i-th reads, which is usually itself.
+func (m *Model) Lender(i int) int {
+	if cache := m.blocks[i].cache; cache != noCache {
+		return cache
+	}
+	return i
 }

@@ -13,7 +13,6 @@ type indexInputs struct {
 	mask, rows, rotation  *ggml.Tensor
 	chosen                *ggml.Tensor
 	bias, wideMask, order *ggml.Tensor
-	masked                int // the blocks before this one have their zeros
 }
 
 // indexes reports whether the i-th block has an indexer of its own.
@@ -90,16 +89,22 @@ func (t *tracer) bestCells(q, keys, weights, mask *ggml.Tensor) *ggml.Tensor {
 	return g.Copy(g.Apply(ggml.TopK, ggml.Dims(min(t.number("attention.indexer.top_k", 1), cells), rows, 1, streams), scores))
 }
 
+// Zeros is about what the i-th block adds to a compute buffer even while other blocks run. See maskOf.
+func (c *Context) Zeros(i int) int64 {
+	chosen := c.number("attention.indexer.top_k", 0)
+	switch b := &c.blocks[i]; {
+	case b.mixer == compressedAttention && b.run == indexedRun:
+		return gguf.F16.Bytes(min(chosen, b.runsIn(c.cells)) * c.MicroBatch)
+	case b.mixer == latentAttention && c.indexKey() > 0:
+		return gguf.F32.Bytes(min(chosen, c.cells) * c.MicroBatch)
+	}
+	return 0
+}
+
 // maskOf hides every cell but the chosen ones. Each block does so with zeros of its own, which all exist from the start.
 func (t *tracer) maskOf(chosen, mask *ggml.Tensor, zeroType gguf.Type) *ggml.Tensor {
-	g, place, shape := t.g, t.Layers[t.layer], chosen.Shape
-	for i := t.index.masked; i < t.layer && !t.Predict; i++ { // this block stands for those that were left out
-		if t.Layers[i] == place && t.blocks[i].run == t.block.run {
-			shape[2]++
-		}
-	}
-	t.index.masked = t.layer + 1
-	zeros := g.Map(g.Blank(zeroType, shape, place))
+	g := t.g
+	zeros := g.Map(g.Blank(zeroType, chosen.Shape, t.Layers[t.layer]))
 	zeros.Type = zeroType
 	hidden := g.Cast(mask, mask.Type)
 	return g.Cast(g.Update(hidden, zeros, chosen, hidden), mask.Type, mask)

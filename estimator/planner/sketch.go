@@ -13,12 +13,12 @@ import (
 // A sketch estimates roughly, and many times faster.
 type sketch struct {
 	*estimator.Estimator
-	footprints map[variation]estimator.Footprint
+	footprints map[variation]*candidate
 	speeds     map[variation]estimator.Speed
 }
 
 func (k *sketch) withoutFootprints() *sketch {
-	return &sketch{k.Estimator, map[variation]estimator.Footprint{}, map[variation]estimator.Speed{}}
+	return &sketch{k.Estimator, map[variation]*candidate{}, map[variation]estimator.Speed{}}
 }
 
 // forked is s with a copy of its memories, so that it can work beside the original.
@@ -55,12 +55,11 @@ func (s solver) quickly(search func(solver) (candidate, bool)) (candidate, bool)
 	return search(s)
 }
 
-// A variation is all that the planner ever changes in a Spec.
+// A variation is all that the planner ever changes in a Spec, but for the host's caches.
 type variation struct {
-	context, layers, slots, batch, microBatch, checkpoints int
-	cacheRAM                                               bytesize.Bytes
-	flashAttn                                              llama.Switch
-	cacheK, cacheV, split, experts                         string
+	context, layers, slots, batch, microBatch int
+	flashAttn                                 llama.Switch
+	cacheK, cacheV, split, experts            string
 
 	unified, mapped, graphs, projectorOffload, drafts, allDevices, noDevices, hidden, typedContext bool
 }
@@ -74,7 +73,7 @@ func variationOf(spec llama.Spec) variation {
 		experts = binary.AppendVarint(experts, int64(block))
 	}
 	return variation{
-		spec.Context, spec.GPULayers, spec.Slots, spec.Batch, spec.UBatch, spec.Checkpoints, spec.CacheRAM, spec.FlashAttn,
+		spec.Context, spec.GPULayers, spec.Slots, spec.Batch, spec.UBatch, spec.FlashAttn,
 		spec.CacheK, spec.CacheV, string(split), string(experts),
 		spec.UnifiedKV, spec.Mmap, spec.CUDAGraphs, spec.ProjectorOffload, !spec.Draft.IsZero(),
 		spec.Devices == nil, len(spec.Devices) == 0, spec.HideCards, spec.Typed.Has(llama.Context),

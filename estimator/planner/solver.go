@@ -19,7 +19,7 @@ type solver struct {
 	cachesLater  bool // the caches will be sized to the room that is left
 
 	// Searches under different standards cross the same ground, so results are remembered.
-	estimates map[variation]estimator.Footprint
+	estimates map[variation]*candidate
 	sketch    *sketch
 	sketching bool
 	bounding  bool             // it counts only what takes no graph to work out
@@ -40,7 +40,7 @@ func newSolver(r Request) solver {
 	s := solver{Request: r, standard: comfortable}
 	if r.Estimator != nil {
 		s.model = r.Estimator.Model()
-		s.estimates, s.sketch = map[variation]estimator.Footprint{}, (&sketch{Estimator: r.Estimator.Sketching()}).withoutFootprints()
+		s.estimates, s.sketch = map[variation]*candidate{}, (&sketch{Estimator: r.Estimator.Sketching()}).withoutFootprints()
 	}
 	if s.typed(llama.FitTarget) {
 		s.typedTargets = r.Launch.Spec.FitTarget
@@ -63,7 +63,7 @@ func (s solver) vacated() solver {
 		}
 	}
 	if s.estimates == nil && s.Estimator != nil {
-		s.estimates, s.sketch = map[variation]estimator.Footprint{}, s.sketch.withoutFootprints()
+		s.estimates, s.sketch = map[variation]*candidate{}, s.sketch.withoutFootprints()
 	}
 	s.Machine.Host.Available = max(s.Machine.Host.Available, s.Machine.Host.Limit)
 	return s
@@ -80,10 +80,15 @@ func (s solver) estimate(spec llama.Spec) candidate {
 		e, known = s.sketch.Estimator, s.sketch.footprints
 	}
 	key := variationOf(spec)
-	f, ok := known[key]
+	c, ok := known[key]
 	if !ok {
-		f = e.Estimate(spec, s.Machine.Devices)
-		known[key] = f
+		c = &candidate{spec, e.Estimate(spec, s.Machine.Devices)}
+		known[key] = c
+	}
+	f := c.Footprint
+	if c.spec.CacheRAM != spec.CacheRAM || c.spec.Checkpoints != spec.Checkpoints { // these change nothing else
+		host := s.floor(spec).Host
+		f.Host.PromptCache, f.Host.Checkpoints = host.PromptCache, host.Checkpoints
 	}
 	if len(s.bias) == len(f.Devices) {
 		f.Devices = slices.Clone(f.Devices)
