@@ -110,12 +110,19 @@ func (r *run) chargeContext(outputs int64, main bool) {
 
 func (r *run) chargeGraphs(outputs int64, main bool) {
 	s := r.scheduler()
-	r.chargeCompute(s, outputs)
-	r.chargePools(s, outputs, main)
+	pools, prompt := make([]cuda.Pool, len(r.accounts)), r.Prompt(1, r.tally.depth)
+	if reservation := r.Reservation(outputs); r.tally.sketches != nil && r.Resembles(reservation, prompt) && reservation.Outputs <= cuda.SmallQuantBatch {
+		r.chargeCompute(s, outputs, func(g *ggml.Graph) { r.draw(g, false, pools) })
+	} else {
+		r.chargeCompute(s, outputs)
+		r.serve(s, prompt, false, pools)
+	}
+	r.chargePools(s, pools, outputs, main)
 	r.chargeAllReduce()
 }
 
-func (r *run) chargeCompute(s ggml.Scheduler, outputs int64) {
+// chargeCompute shows the reserved graph to any readers.
+func (r *run) chargeCompute(s ggml.Scheduler, outputs int64, readers ...func(*ggml.Graph)) {
 	if r.tally.allLogits {
 		outputs = r.MicroBatch
 	}
@@ -133,7 +140,7 @@ func (r *run) chargeCompute(s ggml.Scheduler, outputs int64) {
 	if reservation.Unpinned || r.PicksBlocks() || reshaped && r.tally.sketches == nil {
 		serving.Go(func() { served = r.Reserve(s, prompt, blocks) })
 	}
-	reserved := r.Reserve(s, reservation, blocks)
+	reserved := r.Reserve(s, reservation, blocks, readers...)
 	if serving.Wait(); served == nil {
 		served = reserved
 	}

@@ -13,27 +13,25 @@ import (
 // fewestTokens is the shortest share of a batch for which attention makes f16 copies of a quantized cache.
 const fewestTokens = 3
 
-// chargePools runs the batches that take most from the pools: one slot's longest prompt, then several slots' at once,
-// then one that checks drafts, for which the output layer sees more rows.
-func (r *run) chargePools(s ggml.Scheduler, outputs int64, main bool) {
+// chargePools is given pools that have served one slot's longest prompt. It runs the other batches that take most from
+// them: several slots' prompts at once, then one that checks drafts, for which the output layer sees more rows.
+func (r *run) chargePools(s ggml.Scheduler, pools []cuda.Pool, outputs int64, main bool) {
 	if len(r.accounts) == 0 {
 		return
 	}
-	pools, blocks := make([]cuda.Pool, len(r.accounts)), r.blocks(r.Distinct)
-	r.serve(s, r.Prompt(1, r.tally.depth), false, blocks, pools)
 	alone := make([]cuda.Pool, len(pools))
 	if main {
 		copy(alone, pools)
 	}
 	if slots := min(r.Slots, r.MicroBatch/fewestTokens); slots > 1 && r.Prompt(slots, r.tally.depth).Sequences > 1 && r.meetingsCount() {
-		r.serve(s, r.Prompt(slots, r.tally.depth), true, blocks, pools)
+		r.serve(s, r.Prompt(slots, r.tally.depth), true, pools)
 	}
 	if slots := r.MicroBatch / cuda.ScanChunk; slots > 1 && slots < r.Slots && r.Scans() {
-		r.serve(s, r.Prompt(slots, r.tally.depth), true, blocks, pools)
+		r.serve(s, r.Prompt(slots, r.tally.depth), true, pools)
 	}
 	if batch := r.Prompt(1, r.tally.depth); outputs > max(batch.Outputs, cuda.SmallQuantBatch) && !r.spec.Embeddings {
 		batch.Outputs = min(outputs, batch.Tokens)
-		r.serve(s, batch, false, blocks, pools)
+		r.serve(s, batch, false, pools)
 	}
 
 	ramp := cuda.Ramp{Step: ggml.Pad(r.MicroBatch, model.CellPadding)}
@@ -57,11 +55,19 @@ func (r *run) meetingsCount() bool {
 }
 
 // serve runs one batch, in which the prompts of several slots may meet.
-func (r *run) serve(s ggml.Scheduler, batch model.Batch, meeting bool, blocks []int, pools []cuda.Pool) {
+func (r *run) serve(s ggml.Scheduler, batch model.Batch, meeting bool, pools []cuda.Pool) {
+	if len(pools) == 0 {
+		return
+	}
 	g := ggml.NewGraph()
 	defer g.Release()
-	r.Trace(g, batch, blocks)
+	r.Trace(g, batch, r.blocks(r.Distinct))
 	s.Assign(g)
+	r.draw(g, meeting, pools)
+}
+
+// draw takes from the pools what the operations of g need.
+func (r *run) draw(g *ggml.Graph, meeting bool, pools []cuda.Pool) {
 	for i := range pools {
 		pools[i].Sudden = meeting && r.Streams > 1 // prompts are read in turn, and only their ends meet
 		if r.joined() {

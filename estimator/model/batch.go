@@ -95,3 +95,12 @@ func (c *Context) CellsRead(b Batch) (full, sliding int64) {
 	depth := ggml.Pad(b.Depth, CellPadding)
 	return min(c.cells, depth), min(c.windowCells, depth)
 }
+
+// Resembles reports whether two batches give the blocks the same operations.
+func (c *Context) Resembles(a, b Batch) bool {
+	aFull, aSliding := c.CellsRead(a)
+	bFull, bSliding := c.CellsRead(b)
+	together := c.Streams == 1 && !c.Recurrent() // sequences are not told apart
+	return a.Tokens*a.Sequences == b.Tokens*b.Sequences && (a.Sequences == b.Sequences || together) &&
+		aFull == bFull && aSliding == bSliding && a.Unpinned == b.Unpinned && !c.PicksBlocks()
+}

@@ -82,12 +82,16 @@ func (t *tracer) output(x *ggml.Tensor, picks bool) {
 	}
 }
 
-// Reserve returns the compute buffers that the given blocks need for one batch.
-func (c *Context) Reserve(s ggml.Scheduler, batch Batch, blocks []int) ggml.Buffers {
+// Reserve returns the compute buffers that the given blocks need for one batch. Readers see the graph once it
+// has its places.
+func (c *Context) Reserve(s ggml.Scheduler, batch Batch, blocks []int, readers ...func(*ggml.Graph)) ggml.Buffers {
 	g := ggml.NewGraph()
 	defer g.Release()
 	c.Trace(g, batch, blocks)
 	s.Assign(g)
+	for _, read := range readers {
+		read(g)
+	}
 	return s.Reserve(g)
 }
 
