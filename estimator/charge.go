@@ -19,14 +19,31 @@ func onDevice(t *gguf.Tensor) int64 {
 	return ggml.Pad(int64(t.Size)+cuda.Padding(t.Type, t.Shape[0]), ggml.DeviceAlignment)
 }
 
+// weightSizes is what every estimate would otherwise work out for each weight.
+type weightSizes struct {
+	onDevice []int64
+	unknown  []gguf.Type
+}
+
+func sizeWeights(weights []*model.Weight) (sizes weightSizes) {
+	for _, w := range weights {
+		sizes.onDevice = append(sizes.onDevice, onDevice(w.Tensor))
+		if !w.Type.Known() && !slices.Contains(sizes.unknown, w.Type) {
+			sizes.unknown = append(sizes.unknown, w.Type)
+		}
+	}
+	return sizes
+}
+
 func (r *run) chargeWeights() {
 	r.layers = make([]Layer, len(r.Layers))
 	sizes := make([]int64, len(r.accounts))
+	for _, kind := range r.sizes.unknown {
+		r.tally.doubt(compute, fmt.Sprintf("the estimator does not know the tensors of %v", kind))
+	}
+	joined, byRows := r.joined(), r.spec.SplitMode == llama.SplitRow
 	for i, w := range r.Weights {
 		home := r.Homes[i]
-		if !w.Type.Known() {
-			r.tally.doubt(compute, fmt.Sprintf("the estimator does not know the tensors of %v", w.Type))
-		}
 		switch {
 		case !r.Loads(w.Layer, r.predicting):
 			continue
@@ -34,18 +51,18 @@ func (r *run) chargeWeights() {
 			r.chargeHostWeight(w)
 			continue
 		}
-		size := onDevice(w.Tensor)
+		size := r.sizes.onDevice[i]
 		if w.Layer != model.InputLayer && home == r.Layers[w.Layer] {
 			r.layers[w.Layer].Bytes += bytesize.Bytes(size)
 			if w.Expert {
 				r.layers[w.Layer].Experts += bytesize.Bytes(size)
 			}
 		}
-		if r.joined() {
+		if joined {
 			r.chargeShares(w, sizes)
 			continue
 		}
-		if r.sliced(w.Shape) {
+		if byRows && r.sliced(w.Shape) {
 			r.chargeSlices(w)
 			continue
 		}
@@ -71,7 +88,7 @@ func (r *run) chargeExpertCache() {
 
 // sliced reports whether -sm row gives every device a share of a weight of this shape.
 func (r *run) sliced(shape ggml.Shape) bool {
-	return r.spec.SplitMode == llama.SplitRow && shape[1] > 1 && shape[2] == 1 && r.accounts[0].Device.usesCUDACode()
+	return shape[1] > 1 && shape[2] == 1 && r.accounts[0].Device.usesCUDACode()
 }
 
 // chargeSlices deals out the rows of a matrix in whole tiles. Each slice is an allocation of its own.

@@ -19,6 +19,7 @@ import (
 type loaded struct {
 	*model.Model
 	matches matches
+	sizes   weightSizes
 }
 
 // matches says which override, if any, decides where each weight goes.
@@ -29,7 +30,7 @@ type matches struct {
 }
 
 func load(m *model.Model, overrides []llama.TensorOverride) *loaded {
-	return &loaded{m, match(m.Weights, overrides)}
+	return &loaded{m, match(m.Weights, overrides), sizeWeights(m.Weights)}
 }
 
 func match(weights []*model.Weight, overrides []llama.TensorOverride) matches {
@@ -53,6 +54,7 @@ func match(weights []*model.Weight, overrides []llama.TensorOverride) matches {
 type run struct {
 	*model.Context
 	tally      *tally
+	sizes      weightSizes
 	spec       llama.Spec
 	accounts   []*account // indexed by ggml.Place
 	shares     []float32  // of each account in the split
@@ -66,7 +68,7 @@ type run struct {
 }
 
 func (t *tally) place(m *loaded, spec llama.Spec, predicting bool) *run {
-	r := &run{Context: m.NewContext(spec), tally: t, spec: spec, predicting: predicting, copies: 1}
+	r := &run{Context: m.NewContext(spec), tally: t, sizes: m.sizes, spec: spec, predicting: predicting, copies: 1}
 	for _, d := range t.choose(spec) {
 		r.accounts = append(r.accounts, t.open(d))
 	}

@@ -69,7 +69,9 @@ func (d descent) possible() bool {
 		return true
 	}
 	d.margin, d.caution = 0, 0
-	return d.fits(d.place(d.specAt(path)))
+	bound := d
+	bound.bounding = true
+	return bound.fits(bound.place(d.specAt(path))) && d.fits(d.place(d.specAt(path)))
 }
 
 func (d descent) path() []stepTaken {

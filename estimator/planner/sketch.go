@@ -13,18 +13,18 @@ import (
 // A sketch estimates roughly, and many times faster.
 type sketch struct {
 	*estimator.Estimator
-	footprints map[variation]*candidate
-	speeds     map[variation]estimator.Speed
+	floors, footprints map[variation]*candidate
+	speeds             map[variation]estimator.Speed
 }
 
 func (k *sketch) withoutFootprints() *sketch {
-	return &sketch{k.Estimator, map[variation]*candidate{}, map[variation]estimator.Speed{}}
+	return &sketch{k.Estimator, map[variation]*candidate{}, map[variation]*candidate{}, map[variation]estimator.Speed{}}
 }
 
 // forked is s with a copy of its memories, so that it can work beside the original.
 func (s solver) forked() solver {
 	s.estimates = maps.Clone(s.estimates)
-	s.sketch = &sketch{s.sketch.Estimator, maps.Clone(s.sketch.footprints), maps.Clone(s.sketch.speeds)}
+	s.sketch = &sketch{s.sketch.Estimator, maps.Clone(s.sketch.floors), maps.Clone(s.sketch.footprints), maps.Clone(s.sketch.speeds)}
 	return s
 }
 

@@ -72,22 +72,22 @@ func (s solver) vacated() solver {
 func (s solver) typed(options llama.Options) bool { return s.Launch.Spec.Typed.Has(options) }
 
 func (s solver) estimate(spec llama.Spec) candidate {
-	if s.bounding {
-		return s.floor(spec)
-	}
-	e, known := s.Estimator, s.estimates
-	if s.sketching {
-		e, known = s.sketch.Estimator, s.sketch.footprints
+	estimate, known := s.Estimator.Estimate, s.estimates
+	switch {
+	case s.bounding:
+		estimate, known = s.sketch.Floor, s.sketch.floors
+	case s.sketching:
+		estimate, known = s.sketch.Estimate, s.sketch.footprints
 	}
 	key := variationOf(spec)
 	c, ok := known[key]
 	if !ok {
-		c = &candidate{spec, e.Estimate(spec, s.Machine.Devices)}
+		c = &candidate{spec, estimate(spec, s.Machine.Devices)}
 		known[key] = c
 	}
 	f := c.Footprint
 	if c.spec.CacheRAM != spec.CacheRAM || c.spec.Checkpoints != spec.Checkpoints { // these change nothing else
-		host := s.floor(spec).Host
+		host := s.sketch.Floor(spec, s.Machine.Devices).Host
 		f.Host.PromptCache, f.Host.Checkpoints = host.PromptCache, host.Checkpoints
 	}
 	if len(s.bias) == len(f.Devices) {
@@ -116,7 +116,8 @@ func (s solver) relative(from, to candidate) estimator.Ratio { return s.speed(to
 
 // floor is a candidate without its compute buffers and pools, which are most of the work.
 func (s solver) floor(spec llama.Spec) candidate {
-	return candidate{spec, s.sketch.Floor(spec, s.Machine.Devices)}
+	s.bounding, s.bias = true, nil
+	return s.estimate(spec)
 }
 
 // streams is the number of parts that the context is cut into.

@@ -57,7 +57,7 @@ func (s solver) place(spec llama.Spec) candidate {
 
 // firstSplit spares a sketch the graphs of the server's own split, if weights and caches alone rule that out.
 func (s solver) firstSplit(spec llama.Spec) (start llama.Spec, dealt bool) {
-	if !s.sketching || len(spec.TensorSplit) > 0 || len(s.Machine.Devices) < 2 {
+	if !s.sketching || s.bounding || len(spec.TensorSplit) > 0 || len(s.Machine.Devices) < 2 {
 		return spec, false
 	}
 	c := s.floor(spec)
