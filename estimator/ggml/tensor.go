@@ -20,7 +20,7 @@ type Shape [4]int64
 // Dims makes a Shape whose remaining dimensions are 1.
 func Dims(lengths ...int64) Shape {
 	s := Shape{1, 1, 1, 1}
-	for i, length := range lengths { // a copy would be a call
+	for i, length := range lengths { //nolint:staticcheck // copy would be a call, for every tensor
 		s[i] = length
 	}
 	return s

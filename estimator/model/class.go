@@ -19,7 +19,7 @@ type Class struct {
 // however many blocks there are. The last block, which sees fewer tokens, is a class of its own.
 func (c *Context) Classes() []Class {
 	if c.Predict {
-		return []Class{{Block: c.trunk, Multiple: ggml.Multiple{Count: 1, HostBytes: 1, DeviceBytes: 1}}}
+		return []Class{{Block: c.trunk, Count: 1, HostBytes: 1, DeviceBytes: 1}}
 	}
 	type size struct {
 		host, device float64

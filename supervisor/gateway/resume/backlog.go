@@ -27,7 +27,7 @@ func (b *backlog) push(run []byte) {
 	for _, length := range [...]int{head, tail, len(middle)} {
 		b.changes = binary.AppendUvarint(b.changes, uint64(length))
 	}
-	b.changes, b.pushed = append(b.changes, middle...), append(last[:0], run...)
+	b.changes, b.pushed = append(b.changes, middle...), append(b.pushed[:0], run...)
 }
 
 // pop takes the oldest run. There must be one.
