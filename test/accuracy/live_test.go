@@ -58,11 +58,9 @@ func builds(t *testing.T) []int {
 	if rig.GivenServer() == "" {
 		return []int{6800, 7880, 7880}
 	}
+	rig.NeedCUDA(t)
 	ask := func(flag string) string {
 		return rig.Run(t, rig.NewSim(t, rig.RTX3060).Env(), rig.GivenServer(), flag).Output()
-	}
-	if !strings.Contains(ask("--list-devices"), "CUDA0") {
-		t.Skip("the given server has no CUDA back end")
 	}
 	return []int{llama.Identify(ask("--help"), ask("--version")).Number}
 }

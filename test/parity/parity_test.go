@@ -122,6 +122,9 @@ func compare(t *testing.T, direct, through *service, alsoKeyless bool) {
 				want.header.Del(name)
 				got.header.Del(name)
 			}
+			if want.header.Get("Content-Type") != "text/event-stream" { // and so marks even whole ones as streams
+				want.header.Del("X-Accel-Buffering")
+			}
 		}
 		assert.Equal(t, steady(want), steady(got), "%s %.80s %v", p.line, p.body, headers)
 	}

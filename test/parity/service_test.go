@@ -47,6 +47,7 @@ func machine(t testing.TB, build rig.Build) (*service, []string) {
 	if build == rig.CPU9222 {
 		return &service{t: t}, nil
 	}
+	rig.NeedCUDA(t)
 	sim := rig.NewSim(t, rig.RTX3060)
 	return &service{t: t, sim: sim}, sim.Env()
 }

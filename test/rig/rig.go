@@ -37,6 +37,14 @@ const (
 // GivenServer is the path of the Given server, or empty.
 func GivenServer() string { return os.Getenv("WARDEN_TEST_SERVER") }
 
+// NeedCUDA skips a test of the simulated driver if the Given server cannot use it.
+func NeedCUDA(t testing.TB) {
+	t.Helper()
+	if GivenServer() != "" && !strings.Contains(Run(t, NewSim(t, RTX3060).Env(), GivenServer(), "--list-devices").Output(), "CUDA0") {
+		t.Skip("the given server has no CUDA back end")
+	}
+}
+
 // Root returns the module's root directory.
 func Root(t testing.TB) string {
 	t.Helper()
