@@ -7,7 +7,7 @@ import (
 )
 
 // This file frames and unframes the chunks of a stream. net/http does both through a dozen layers, whose code has left
-// the processor's caches by the time of the next token. docs/benchmarks.md has what that costs.
+// the processor's caches by the time of the next token.
 
 var errBadChunk = errors.New("malformed chunk")
 
