@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/tidwall/gjson"
 
+	"llama-warden/test/operator"
 	"llama-warden/test/rig"
 )
 
@@ -22,13 +23,16 @@ func TestRealPrometheusAlertsOnALeak(t *testing.T) {
 	warden := rig.Start(t, sim.Env(), rig.Warden(t), "--warden-server", rig.Server(t, rig.CUDA7880),
 		"--warden-metrics", metrics, "-m", rig.Model(t, "tiny"))
 	warden.AwaitReady()
+	routerMetrics := "127.0.0.1:" + rig.Port(t) // for the panels about several models
+	router := operator.ServeModels(t, nil, rig.CPU9222, operator.Presets(t, operator.Preset(t, "a", "tiny", "c=512")), "--warden-metrics "+routerMetrics)
+	require.NoError(t, router.Ask("a", 10, true))
 
 	dir, address := t.TempDir(), "127.0.0.1:"+rig.Port(t)
 	write(t, filepath.Join(dir, "prometheus.yml"), fmt.Sprintf(`
 global: {scrape_interval: 1s, evaluation_interval: 1s}
 rule_files: [%q]
-scrape_configs: [{job_name: llama-warden, static_configs: [{targets: [%q]}]}]
-`, shipped(t, "prometheus/alerts.yaml"), metrics))
+scrape_configs: [{job_name: llama-warden, static_configs: [{targets: [%q, %q]}]}]
+`, shipped(t, "prometheus/alerts.yaml"), metrics, routerMetrics))
 	prometheus := rig.Spawn(t, nil, tool(t, "prometheus", "prometheus"),
 		"--config.file", filepath.Join(dir, "prometheus.yml"), "--storage.tsdb.path", dir, "--web.listen-address", address)
 	prometheus.URL = "http://" + address
