@@ -41,7 +41,6 @@ func (r *run) chargeWeights() {
 	for _, kind := range r.sizes.unknown {
 		r.tally.doubt(compute, fmt.Sprintf("the estimator does not know the tensors of %v", kind))
 	}
-	joined, byRows := r.joined(), r.spec.SplitMode == llama.SplitRow
 	for i, w := range r.Weights {
 		home := r.Homes[i]
 		switch {
@@ -58,11 +57,11 @@ func (r *run) chargeWeights() {
 				r.layers[w.Layer].Experts += bytesize.Bytes(size)
 			}
 		}
-		if joined {
+		if r.joined() {
 			r.chargeShares(w, sizes)
 			continue
 		}
-		if byRows && r.sliced(w.Shape) {
+		if r.sliced(w.Shape) {
 			r.chargeSlices(w)
 			continue
 		}
@@ -88,7 +87,7 @@ func (r *run) chargeExpertCache() {
 
 // sliced reports whether -sm row gives every device a share of a weight of this shape.
 func (r *run) sliced(shape ggml.Shape) bool {
-	return shape[1] > 1 && shape[2] == 1 && r.accounts[0].Device.usesCUDACode()
+	return r.spec.SplitMode == llama.SplitRow && shape[1] > 1 && shape[2] == 1 && r.accounts[0].Device.usesCUDACode()
 }
 
 // chargeSlices deals out the rows of a matrix in whole tiles. Each slice is an allocation of its own.

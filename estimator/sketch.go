@@ -3,7 +3,6 @@ package estimator
 import (
 	"cmp"
 	"encoding/binary"
-	"sync"
 
 	"llama-warden/estimator/ggml"
 	"llama-warden/estimator/model"
@@ -33,26 +32,6 @@ type sketches struct {
 	charges memo[outline, graphCharge]
 	strays  memo[strayQuestion, bool]
 	work    memo[workQuestion, ggml.Workload]
-}
-
-// A memo remembers a pure function. It is safe for concurrent use.
-type memo[Question comparable, Answer any] struct {
-	mu      sync.Mutex
-	answers map[Question]func() Answer
-}
-
-func (m *memo[Question, Answer]) ask(q Question, workOut func() Answer) Answer {
-	m.mu.Lock()
-	answer := m.answers[q]
-	if answer == nil {
-		if m.answers == nil {
-			m.answers = map[Question]func() Answer{}
-		}
-		answer = sync.OnceValue(workOut)
-		m.answers[q] = answer
-	}
-	m.mu.Unlock()
-	return answer()
 }
 
 // An outline is what a search varies of a run's graphs.

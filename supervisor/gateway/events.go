@@ -14,10 +14,6 @@ const (
 
 var errEventTooLong = errors.New("an event is too long")
 
-func endsWith(data []byte, end string) bool {
-	return len(data) >= len(end) && string(data[len(data)-len(end):]) == end
-}
-
 // An eventReader yields all the whole events that have arrived, so that a backlog costs one write.
 type eventReader struct {
 	from   io.Reader
@@ -49,7 +45,7 @@ func (r *eventReader) next() ([]byte, error) {
 
 // endOfEvents is 0 if no event ends in data[from:].
 func endOfEvents(data []byte, from int) int {
-	if endsWith(data, eventEnd) {
+	if bytes.HasSuffix(data, []byte(eventEnd)) {
 		return len(data)
 	}
 	if at := bytes.LastIndex(data[from:], []byte(eventEnd)); at >= 0 {

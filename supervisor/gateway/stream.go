@@ -56,7 +56,7 @@ func (x *exchange) copyEvents(r *reply, pass func(events []byte) ([]byte, error)
 	events, end := reader.next()
 	for ; end == nil; events, end = reader.next() {
 		x.observe(events)
-		done = endsWith(events, doneEvent)
+		done = bytes.HasSuffix(events, []byte(doneEvent))
 		if bytes.Contains(events, serverError) {
 			failure = bytes.Clone(events[max(len(events)-errorSize, 0):])
 		}
