@@ -83,7 +83,7 @@ func (c *Continuation) pass(out []byte, e event) ([]byte, error) {
 	if err != nil {
 		return out, err
 	}
-	if c.extension != nil && c.extension.spare && !m.closing {
+	if c.extension != nil && (c.extension.spare || c.extension.finished) && !m.closing {
 		text, newToken, newMark = "", false, false
 	}
 	switch isNew := newMark || newToken || text != ""; {

@@ -21,6 +21,8 @@ type extension struct {
 	limit int // of the whole answer, or 0
 	// spare is true if the answer had reached its limit. One more token is asked for, to get the closing events.
 	spare bool
+	// finished is true if the client has all the text, so that only the closing events are wanted.
+	finished bool
 }
 
 // lowerLimit takes what has been generated off the request's limit.

@@ -193,6 +193,17 @@ func TestARandomModel(t *testing.T) {
 			}
 		}
 	})
+	t.Run("a schema's finished value gets its ending", func(t *testing.T) {
+		const answer = `["red"]  `
+		constrained := request(chatPath, `"json_schema":{"type":"array","items":{"const":"red"},"minItems":1,"maxItems":1}`)
+		opening := s.in(t).stream(chatPath, []byte(constrained))[0]
+		text := dataField + string(set(document(`{"choices":[{"index":0,"delta":{}}]}`), "choices.0.delta.content", answer)) + eventEnd
+		got, err := s.in(t).goOn(Extend, chatPath, constrained, []string{opening, text}, 2)
+		require.NoError(t, err)
+		assert.Equal(t, answer, textOf(chatPath, got, 0))
+		assert.Contains(t, got[2], `"finish_reason":"stop"`)
+		assert.Equal(t, doneEvent, got[len(got)-1])
+	})
 	t.Run("several choices are generated again", func(t *testing.T) {
 		two := request(chatPath, `"n":2,"temperature":0,"max_tokens":6`)
 		uncut := s.in(t).stream(chatPath, []byte(two))

@@ -57,12 +57,18 @@ func extendTurn(ctx context.Context, d dialect, at cut) (extension, error) {
 	if own != nil && !echoes {
 		whole = turn{own.reasoning + sent.reasoning, own.content + sent.content}
 	}
+	// White space after a schema's value ends it. A server may refuse to read as much of that as it generates.
+	value := strings.TrimRight(whole.content, " \t\r\n")
+	finished := own == nil && hasSchema(request) && !request.has("tools") && value != whole.content && gjson.Valid(value)
+	if finished {
+		whole.content = value
+	}
 	r, err := render(ctx, at.server, before, own, d.templateSettings(request), whole)
 	if err != nil {
 		return extension{}, err
 	}
-	e := extension{endpoint: at.endpoint, request: d.withTurn(request, r.turn), prompt: r.tokens, generated: r.tokens, suffix: r.suffix}
-	if !echoes {
+	e := extension{endpoint: at.endpoint, request: d.withTurn(request, r.turn), prompt: r.tokens, generated: r.tokens, suffix: r.suffix, finished: finished}
+	if !echoes || finished {
 		e.skipped = map[part]int{{kind: reasoning}: len(sent.reasoning), {kind: content}: len(sent.content)}
 	} else if own == nil && sent.content != "" {
 		e.preamble = preamble
@@ -107,7 +113,7 @@ func tryTurn(ctx context.Context, d dialect, at cut, request document, reasoned 
 		t.reasoning = "Yes."
 	}
 	sample := set(set(d.withTurn(d.sample(request), t), "stream", true), "max_tokens", 1)
-	constrained := request.has("json_schema") || isSchema(request.get("response_format.type")) || isSchema(request.get("text.format.type"))
+	constrained := hasSchema(request)
 	if constrained {
 		sample = sample.withJSON("response_format", sampleSchema)
 	}
@@ -130,4 +136,7 @@ func tryTurn(ctx context.Context, d dialect, at cut, request document, reasoned 
 	return preamble, echoes, nil
 }
 
-func isSchema(format gjson.Result) bool { return strings.HasPrefix(format.Str, "json") }
+func hasSchema(request document) bool {
+	isSchema := func(format string) bool { return strings.HasPrefix(request.get(format).Str, "json") }
+	return request.has("json_schema") || isSchema("response_format.type") || isSchema("text.format.type")
+}
